@@ -1,0 +1,123 @@
+"""Caption files and a folder of videos, put together as a data set."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from captioning import storage
+from captioning.datasets.clips import Clip, Dataset, Problem, Row, Split, VideoFile, report
+from captioning.datasets.names import match_ids, split_name, tails
+from captioning.datasets.sources import read_sources
+from captioning.datasets.splits import assign_splits
+from captioning.datasets.videos import find_videos
+from captioning.errors import ReelcapError
+
+__all__ = ["match_ids", "read_dataset"]
+
+Span = tuple[float | None, float | None]
+
+
+def read_dataset(
+    captions: Sequence[str], videos: str | None = None, columns: Mapping[str, str] | None = None
+) -> Dataset:
+    """`captions` holds FILE, SPLIT=FILE or FOLDER entries; `columns` maps a role to a column's name."""
+    rows, aliases = read_sources(captions, columns or {})
+    problems = report(
+        "unnamed_video",
+        "Captions that name no video, skipped",
+        [repr(row.caption[:40]) for row in rows if not row.video],
+    )
+    rows = [row for row in rows if row.video]
+    ids, extensions = _video_ids({row.video for row in rows})
+    texts, stated_splits = _group(rows, ids)
+    splits, split_problems = assign_splits(stated_splits)
+    problems += split_problems
+
+    files: dict[str, VideoFile] = {}
+    if videos is not None:
+        files, file_problems = _video_files(storage.absolute(videos), extensions, aliases)
+        problems += file_problems
+    clips = [
+        Clip(_clip_id(video_id, span), tuple(spans[span]), splits[video_id], files.get(video_id), *span)
+        for video_id, spans in sorted(texts.items())
+        for span in sorted(spans, key=lambda span: (span[0] or 0, span[1] or 0))
+    ]
+    found = [clip for clip in clips if clip.video or videos is None]
+    return Dataset(found, problems, len(clips) - len(found), aliases)
+
+
+def _video_ids(names: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Name -> id, and id -> the extension written with it. Ids keep an extension only to tell two apart."""
+    parts = {name: split_name(name) for name in names}
+    first_extension: dict[str, str] = {}
+    shared_stems = {
+        stem
+        for stem, extension in parts.values()
+        if extension and first_extension.setdefault(stem, extension) != extension
+    }
+    ids, extensions = {}, {}
+    for name, (stem, extension) in parts.items():
+        ids[name] = video_id = f"{stem}.{extension}" if extension and stem in shared_stems else stem
+        extensions[video_id] = extension or extensions.get(video_id, "")
+    return ids, extensions
+
+
+def _group(
+    rows: list[Row], ids: Mapping[str, str]
+) -> tuple[dict[str, dict[Span, list[str]]], dict[str, set[Split]]]:
+    texts: dict[str, dict[Span, list[str]]] = {}
+    splits: dict[str, set[Split]] = {}
+    for row in rows:
+        video_id = ids[row.video]
+        if video_id not in texts:
+            texts[video_id], splits[video_id] = {}, set()
+        texts[video_id].setdefault((row.start, row.end), []).append(row.caption)
+        if row.split:
+            splits[video_id].add(row.split)
+    return texts, splits
+
+
+def _clip_id(video_id: str, span: Span) -> str:
+    if span == (None, None):
+        return video_id
+    start, end = ("" if time is None else str(time).removesuffix(".0") for time in span)
+    return f"{video_id}@{start}-{end}"
+
+
+def _video_files(
+    root: str, extensions: Mapping[str, str], aliases: Mapping[str, str]
+) -> tuple[dict[str, VideoFile], list[Problem]]:
+    listing = find_videos(root)
+    matches = match_ids((video.location for video in listing), extensions, aliases)
+    candidates = defaultdict(list)
+    for video in listing:
+        video_id = matches.get(video.location)
+        if video_id is not None and _folders_agree(video_id, video.location, root):
+            candidates[video_id].append(video)
+
+    files = {}
+    for video_id, videos in candidates.items():
+        as_written = [video for video in videos if split_name(video.location)[1] == extensions[video_id]]
+        first, *others = as_written or videos
+        if others:
+            raise ReelcapError(
+                f"Two files match the id {video_id!r}: {first.location} and {others[0].location}. "
+                "Remove one, or write the folder and extension in the caption file."
+            )
+        files[video_id] = first
+
+    used = {video.location for video in files.values()}
+    unused = [video.location.removeprefix(f"{root}/") for video in listing if video.location not in used]
+    missing = sorted(extensions.keys() - files.keys())
+    return files, [
+        *report("missing_video", f"Captioned videos that are not in {root}, skipped", missing),
+        *report("uncaptioned_video", "Videos without captions, left alone", unused),
+    ]
+
+
+def _folders_agree(video_id: str, location: str, root: str) -> bool:
+    """The id cats/1 may be the file 1.mp4 at the top of the folder, but never dogs/1.mp4."""
+    below_root = location.removeprefix(f"{root}/")
+    if "/" not in video_id or "/" not in below_root or location == root:
+        return True
+    stem, full, relative = (split_name(name)[0].casefold() for name in (video_id, location, below_root))
+    return stem in tails(full) or relative in tails(stem)
