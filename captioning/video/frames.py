@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import av
 import numpy as np
 
-from captioning.video.limits import Limits, VideoError, VideoTooLarge
+from captioning.video.limits import DEFAULT_LIMITS, Limits, VideoError, VideoTooLarge
 
 __all__ = ["Frames", "Limits", "VideoError", "VideoTooLarge", "sample_frames"]
 
@@ -22,7 +22,7 @@ def sample_frames(
     window: int = 1,
     start: float | None = None,
     end: float | None = None,
-    limits: Limits = Limits(),  # noqa: B008
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Frames:
     try:
         with open(path, "rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:

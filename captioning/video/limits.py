@@ -16,3 +16,6 @@ class Limits:
     bytes: int = 500 * 10**9
     pixels: int = 8192 * 8192  # in one frame
     duration_s: float = 48 * 3600
+
+
+DEFAULT_LIMITS = Limits()
