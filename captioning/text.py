@@ -22,7 +22,7 @@ _MARK = r'["[\p{P}--[\x00-\x7f·׳״־]]]'
 _CHUNK = regex.compile(rf"(?V1)[{UNSPACED}]\p{{M}}*|{_MARK}|[^\s{UNSPACED}{_MARK}]+")
 # Joiners stay, because Persian and Indic spelling needs them.
 _INVISIBLE = regex.compile(r"(?V1)[[\p{Cc}\p{Cf}\p{Cs}]--[\s\u200c\u200d]]")
-_PLAIN_WORD = regex.compile(r"(\w+(?:-\w+)*)([.,!?]?)")
+_PLAIN_WORD = regex.compile(r"([-/](?=\D))?(\w+(?:-\w+)*)('s)?([-/\\.,!?])?")
 _ABBREVIATION = regex.compile(r"(?:[a-z]\.){2,}|(?:mrs?|ms|dr|st|jr|sr|vs|etc|inc|bros)\.")
 _PUNCTUATION = regex.compile(r"(?V1)[[\p{P}`]--[#%&*/@\\_]]+")
 _TWO_WORDS_IN_ONE = frozenset(["cannot", "gimme", "gonna", "gotta", "lemme", "wanna"])
@@ -55,7 +55,7 @@ def _split(chunk: str) -> list[str]:
     if len(chunk) == 1 or chunk in CLITICS or _ABBREVIATION.fullmatch(chunk):
         return [chunk]
     plain = _PLAIN_WORD.fullmatch(chunk)
-    if plain and plain[1] not in _TWO_WORDS_IN_ONE:
+    if plain and plain[2] not in _TWO_WORDS_IN_ONE:
         return [part for part in plain.groups() if part]
     return _treebank()(chunk)
 

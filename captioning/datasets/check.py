@@ -1,5 +1,6 @@
 """What would spoil a run, found before hours are spent on it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
@@ -11,6 +12,8 @@ from captioning.text import TextConfig, tokenize
 
 MAX_LOST_SHARE = 0.25
 ALWAYS_FEW_CLIPS = 2
+# The replacement character, and what UTF-8 looks like after it was read as Windows-1252.
+_GARBLED = re.compile("\ufffd|Ã[\xa1-\xbf]|â€")
 
 
 def check_dataset(
@@ -66,7 +69,7 @@ def _check_captions(clips: list[Clip], text: TextConfig) -> tuple[list[Clip], li
                 empty.append(clip.id)
                 continue
             captions.append(caption)
-            if "\ufffd" in caption:
+            if not caption.isascii() and _GARBLED.search(caption):
                 garbled.append(clip.id)
             if clip.split == "train":
                 training_words.update(tokens)
@@ -80,7 +83,7 @@ def _check_captions(clips: list[Clip], text: TextConfig) -> tuple[list[Clip], li
     rare = [word for word, count in training_words.most_common() if count < text.min_count]
     return kept, [
         *report("empty_caption", "Empty captions, skipped", empty),
-        *report("garbled_caption", "Captions with characters lost to a wrong encoding", garbled),
+        *report("garbled_caption", "Captions with characters spoilt by a wrong encoding", garbled),
         *report("long_caption", f"Training captions cut off at text.max_words={text.max_words}", cut_off),
         *report(
             "rare_word",

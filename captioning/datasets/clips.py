@@ -48,7 +48,7 @@ class Row(NamedTuple):
     """One caption, as a caption file states it."""
 
     video: str
-    caption: str
+    caption: str | None  # none where the row only gives the video's split
     split: Split | None = None
     start: float | None = None
     end: float | None = None

@@ -20,16 +20,14 @@ def read_dataset(
     captions: Sequence[str], videos: str | None = None, columns: Mapping[str, str] | None = None
 ) -> Dataset:
     """`captions` holds FILE, SPLIT=FILE or FOLDER entries; `columns` maps a role to a column's name."""
-    rows, aliases = read_sources(captions, columns or {})
-    problems = report(
-        "unnamed_video",
-        "Captions that name no video, skipped",
-        [repr(row.caption[:40]) for row in rows if not row.video],
-    )
-    rows = [row for row in rows if row.video]
-    ids, extensions = _video_ids({row.video for row in rows})
-    texts, stated_splits = _group(rows, ids)
-    splits, split_problems = assign_splits(stated_splits)
+    sources = read_sources(captions, columns or {})
+    aliases = sources.aliases
+    unnamed = [repr(row.caption[:40]) for row in sources.rows if row.caption and not row.video]
+    problems = sources.problems + report("unnamed_video", "Captions that name no video, skipped", unnamed)
+    rows = [row for row in sources.rows if row.video]
+    ids, extensions = _video_ids(row.video for row in rows if row.caption is not None)
+    texts, stated_splits = _group(rows, ids, aliases)
+    splits, split_problems = assign_splits(stated_splits, sources.has_msvd_sentences)
     problems += split_problems
 
     files: dict[str, VideoFile] = {}
@@ -38,7 +36,7 @@ def read_dataset(
         problems += file_problems
     clips = [
         Clip(_clip_id(video_id, span), tuple(spans[span]), splits[video_id], files.get(video_id), *span)
-        for video_id, spans in sorted(texts.items())
+        for video_id, spans in texts.items()
         for span in sorted(spans, key=lambda span: (span[0] or 0, span[1] or 0))
     ]
     found = [clip for clip in clips if clip.video or videos is None]
@@ -47,7 +45,7 @@ def read_dataset(
 
 def _video_ids(names: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Name -> id, and id -> the extension written with it. Ids keep an extension only to tell two apart."""
-    parts = {name: split_name(name) for name in names}
+    parts = {name: split_name(name) for name in dict.fromkeys(names)}
     first_extension: dict[str, str] = {}
     shared_stems = {
         stem
@@ -62,16 +60,18 @@ def _video_ids(names: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _group(
-    rows: list[Row], ids: Mapping[str, str]
+    rows: list[Row], ids: Mapping[str, str], aliases: Mapping[str, str]
 ) -> tuple[dict[str, dict[Span, list[str]]], dict[str, set[Split]]]:
-    texts: dict[str, dict[Span, list[str]]] = {}
-    splits: dict[str, set[Split]] = {}
+    texts: dict[str, dict[Span, list[str]]] = {video_id: {} for video_id in sorted(ids.values())}
+    splits: dict[str, set[Split]] = {video_id: set() for video_id in texts}
     for row in rows:
-        video_id = ids[row.video]
-        if video_id not in texts:
-            texts[video_id], splits[video_id] = {}, set()
-        texts[video_id].setdefault((row.start, row.end), []).append(row.caption)
-        if row.split:
+        video_id = ids.get(row.video)
+        if video_id is None:  # a split list may write the name in another way
+            stem = split_name(row.video)[0]
+            video_id = stem if stem in texts else aliases.get(stem, "")
+        if row.caption is not None:
+            texts[video_id].setdefault((row.start, row.end), []).append(row.caption)
+        if row.split and video_id in splits:
             splits[video_id].add(row.split)
     return texts, splits
 

@@ -26,10 +26,10 @@ def hashed_split(video_id: str) -> Split:
     return "train" if tenth < 8 else "val" if tenth == 8 else "test"
 
 
-def assign_splits(stated: Mapping[str, set[Split]]) -> tuple[dict[str, Split], list[Problem]]:
+def assign_splits(stated: Mapping[str, set[Split]], is_msvd: bool) -> tuple[dict[str, Split], list[Problem]]:
     """From the splits that the caption files state for each video id, which may be none."""
     given = set().union(*stated.values())
-    if not given and msvd.are_clip_names(stated):
+    if not given and (is_msvd or msvd.are_clip_names(stated)):
         note = Problem(
             "msvd_split", "The clips are named as MSVD's are, so its standard split applies", False
         )
