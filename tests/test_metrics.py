@@ -11,7 +11,7 @@ from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge, my_lcs
 
 from captioning.errors import ReelcapError
-from captioning.metrics import meteor, scores
+from captioning.metrics import meteor
 from captioning.metrics.cider import Cider
 from captioning.metrics.rouge import common_subsequence_length
 from captioning.metrics.scores import clip_ciders, format_scores, paired_difference, score_captions
@@ -160,14 +160,12 @@ def test_paired_difference_agrees_with_the_normal_approximation():
 
 
 @needs_java
-@pytest.mark.parametrize(("tokenizer", "tolerance"), [(str.split, 5e-5), (scores.tokenize, 0.05)])
-def test_published_scn_scores(tokenizer, tolerance, real_data, monkeypatch):
+def test_published_scn_scores(real_data):
     references = defaultdict(list)
     for line in (real_data / "msvd/sents_test_lc_nopunc.txt").read_text("utf-8").splitlines():
         clip, caption = line.split("\t")
         references[clip].append(caption)
     predictions = (real_data / "msvd/youtube2text_scn_test.txt").read_text("utf-8").splitlines()
-    monkeypatch.setattr(scores, "tokenize", tokenizer)
     result = score_captions(predictions, [references[f"vid{1301 + i}"] for i in range(len(predictions))])
     published = {"bleu4": 51.0957, "meteor": 33.5409, "rouge_l": 70.5537, "cider": 77.6731, "clips": 670}
-    assert {metric: result[metric] for metric in published} == pytest.approx(published, abs=tolerance)
+    assert {metric: result[metric] for metric in published} == pytest.approx(published, abs=5e-5)

@@ -1,4 +1,4 @@
-"""The n-grams of reference captions, indexed once so that many candidates are matched in a few array steps."""
+"""The n-grams of reference captions, indexed once so that a few array steps match many candidates."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain

@@ -49,7 +49,7 @@ def clip_ciders(predictions: Sequence[str], references: Sequence[Sequence[str]])
 
 
 def paired_difference(a: np.ndarray, b: np.ndarray) -> dict[str, Any]:
-    """The mean of `a - b` over the same clips, its 95% interval, and a two-sided p-value for no difference."""
+    """The mean of `a - b` over the same clips, with its 95% interval and two-sided p-value."""
     differences = np.asarray(a, dtype=float) - b
     mean = float(differences.mean())
     means = _resampled_sums(differences) / len(differences)
