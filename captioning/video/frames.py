@@ -1,12 +1,19 @@
-from bisect import bisect_right
-from dataclasses import dataclass
+"""Frames spread evenly over a video's presentation time."""
 
-import av
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
+
 import numpy as np
 
 from captioning.video.limits import DEFAULT_LIMITS, Limits, VideoError, VideoTooLarge
+from captioning.video.picture import Painter
+from captioning.video.seeking import read_index, seek_frames
+from captioning.video.source import open_source
+from captioning.video.timeline import Timeline
 
-__all__ = ["Frames", "Limits", "VideoError", "VideoTooLarge", "sample_frames"]
+__all__ = ["Frames", "Limits", "VideoError", "VideoTooLarge", "gather", "sample_frames"]
 
 
 @dataclass(frozen=True)
@@ -24,31 +31,42 @@ def sample_frames(
     end: float | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Frames:
-    try:
-        with open(path, "rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
-            if not container.streams.video:
-                raise VideoError("the file has no video stream")
-            frames = list(container.decode(video=0))
-            tick = container.streams.video[0].time_base
-    except (av.FFmpegError, OSError) as error:
-        raise VideoError(f"not a readable video ({error.strerror})") from None
-    if not frames:
-        raise VideoError("no frame could be decoded")
-    ticks = sorted(frame.pts for frame in frames)
-    ticks = [value - ticks[0] for value in ticks]
-    stop = ticks[-1] + max(frames[-1].duration, min(np.diff(ticks).tolist(), default=1))
-    low = 0 if start is None else start / tick
-    high = stop if end is None else min(stop, end / tick)
-    chosen = list(range(bisect_right(ticks, low) - 1, sum(value < high for value in ticks)))
-    if len(chosen) > count:
-        middles = (low + (high - low) * (2 * part + 1) / (2 * count) for part in range(count))
-        chosen = sorted({bisect_right(ticks, middle) - 1 for middle in middles})
-    around = np.clip(np.array(chosen)[:, None] + np.arange(window) - window // 2, 0, len(frames) - 1)
-    pixels = [
-        [
-            frames[i].to_ndarray(width=size, height=size, format="rgb24", interpolation="BICUBIC", threads=1)
-            for i in row
-        ]
-        for row in around
-    ]
-    return Frames(np.array(pixels), [float(ticks[i] * tick) for i in chosen])
+    """The frame on screen at the middle of each of `count` equal parts of the span, none of them twice.
+
+    Pictures are upright, and scaled whole to `size` square or, with None, to their display shape.
+    Each comes with its neighbours in the span, `window` frames in all.
+    """
+
+    def wanted(timeline: Timeline) -> set[int]:
+        return set(chain.from_iterable(timeline.choose(count, window, start, end)))
+
+    index = read_index(path, limits)
+    timeline = index.timeline
+    with open_source(path, limits) as source:
+        paint = Painter(source, size)
+        pictures = {number: paint(frame) for number, frame in seek_frames(source, index, wanted(timeline))}
+    # One full pass finds the true timeline. A second is needed only if that moves the choice.
+    for _ in range(2):
+        if not wanted(timeline) <= pictures.keys():
+            timeline, pictures = _decode_all(path, limits, size, wanted(timeline))
+    if not wanted(timeline) <= pictures.keys():
+        raise VideoError("the file changed while it was being read")
+    return gather(timeline, timeline.choose(count, window, start, end), pictures)
+
+
+def gather(timeline: Timeline, rows: list[list[int]], pictures: Mapping[int, np.ndarray]) -> Frames:
+    pixels = np.array([[pictures[number] for number in row] for row in rows])
+    return Frames(pixels, [timeline.seconds(timeline.starts[row[len(row) // 2]]) for row in rows])
+
+
+def _decode_all(
+    path: str, limits: Limits, size: int | None, numbers: set[int]
+) -> tuple[Timeline, dict[int, np.ndarray]]:
+    starts, pictures = array("q"), {}
+    with open_source(path, limits) as source:
+        clock, paint = source.clock(), Painter(source, size)
+        for number, (ticks, frame) in enumerate(source.timed_frames(clock)):
+            starts.append(ticks)
+            if number in numbers:
+                pictures[number] = paint(frame)
+        return Timeline(starts, clock.end, source.tick_s), pictures

@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Self
 
 from captioning.video.frames import Frames, sample_frames
 from captioning.video.limits import DEFAULT_LIMITS, Limits, VideoError
+from captioning.video.segments import Sampling, Segment, scan
 
 START_TIMEOUT_S = 120
 
@@ -38,6 +39,12 @@ class IsolatedDecoder:
         (frames,) = self._results(sample_frames, path, count, size, window, start, end, limits)
         return frames
 
+    def scan(
+        self, path: str, samplings: Sequence[Sampling], limits: Limits = DEFAULT_LIMITS
+    ) -> Iterator[Segment]:
+        """Any other call on this decoder ends a scan that is still open."""
+        return self._results(scan, path, samplings, limits)
+
     def close(self) -> None:
         if self._child:
             self._child.stop()
@@ -59,7 +66,7 @@ class IsolatedDecoder:
             while (reply := child.receive(self.timeout_s)) is not None and not isinstance(reply, VideoError):
                 yield reply
             child.busy = False
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             raise VideoError("the decoder crashed on this file") from None
         finally:
             # What is left of an unfinished answer must never reach the next call.

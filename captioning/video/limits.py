@@ -17,5 +17,17 @@ class Limits:
     pixels: int = 8192 * 8192  # in one frame
     duration_s: float = 48 * 3600
 
+    def check_bytes(self, count: int) -> None:
+        if count > self.bytes:
+            raise VideoTooLarge(f"the file has {count:,} bytes, over the limit of {self.bytes:,}")
+
+    def check_pixels(self, width: int, height: int) -> None:
+        if width * height > self.pixels:
+            raise VideoTooLarge(f"frames are {width}x{height}, over the limit of {self.pixels:,} pixels")
+
+    def check_duration(self, seconds: float) -> None:
+        if seconds > self.duration_s:
+            raise VideoTooLarge(f"the video is longer than the limit of {self.duration_s:g} s")
+
 
 DEFAULT_LIMITS = Limits()
