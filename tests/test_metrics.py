@@ -13,6 +13,7 @@ from pycocoevalcap.rouge.rouge import Rouge, my_lcs
 from captioning.errors import ReelcapError
 from captioning.metrics import meteor
 from captioning.metrics.cider import Cider
+from captioning.metrics.predictions import read_predictions
 from captioning.metrics.rouge import common_subsequence_length
 from captioning.metrics.scores import clip_ciders, format_scores, paired_difference, score_captions
 
@@ -169,3 +170,40 @@ def test_published_scn_scores(real_data):
     result = score_captions(predictions, [references[f"vid{1301 + i}"] for i in range(len(predictions))])
     published = {"bleu4": 51.0957, "meteor": 33.5409, "rouge_l": 70.5537, "cider": 77.6731, "clips": 670}
     assert {metric: result[metric] for metric in published} == pytest.approx(published, abs=5e-5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "p.jsonl",
+            '{"video": "-a.mp4", "error": "damaged"}\n{"video": "7", "caption": "a café, at night"}\n',
+        ),
+        ("p.csv", 'video,caption,error\r\n\'-a.mp4,,damaged\r\n7,"a café, at night",\r\n'),
+        ("p.csv", "Video;Caption\n-a.mp4;\n7;a café, at night\n7;a café, at night\n"),
+        ("p.json", '[{"image_id": "-a.mp4", "caption": ""}, {"image_id": 7, "caption": "a café, at night"}]'),
+        ("p.json", '{"-a.mp4": "", "7": "a café, at night"}'),
+        ("p.json", '{"-a.mp4": null, "7": ["a café, at night"]}'),
+    ],
+)
+def test_prediction_layouts(name, text, encoding, tmp_path):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert read_predictions(tmp_path / name) == {"-a.mp4": "", "7": "a café, at night"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("video,caption\na,a dog\na,a cat\n", "two different captions for 'a'"),
+        ("video,caption,start,end\na,a dog,0,1\na,a cat,1,2\n", "one for each whole video"),
+        ('{"a": "a dog", "a": "a cat"}', "'a' twice"),
+        ("video,caption\n,a dog\n", "names no video"),
+        ("video,guess\na,a dog\n", "no caption column .* under the names video and caption.$"),
+        ("", "holds no captions"),
+    ],
+)
+def test_unclear_predictions_are_refused(text, cause, tmp_path):
+    (tmp_path / "p.csv").write_text(text)
+    with pytest.raises(ReelcapError, match=cause):
+        read_predictions(tmp_path / "p.csv")

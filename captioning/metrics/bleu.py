@@ -17,9 +17,9 @@ def bleu_statistics(candidates: Sequence[Tokens], references: Sequence[Sequence[
     for order, (counts, rows, reference_rows) in enumerate(
         index.match(candidates, np.arange(len(candidates)))
     ):
-        allowed = np.zeros_like(counts.count)
-        np.maximum.at(allowed, rows, index.counts[order].count[reference_rows])
-        matched.append(np.bincount(counts.sentence, np.minimum(counts.count, allowed), len(candidates)))
+        allowed = np.zeros_like(counts.times)
+        np.maximum.at(allowed, rows, index.counts[order].times[reference_rows])
+        matched.append(np.bincount(counts.sentence, np.minimum(counts.times, allowed), len(candidates)))
     proposed = np.maximum(lengths_of(candidates)[:, None] - np.arange(ORDERS), 0)
     closest = [
         min((abs(len(caption) - len(candidate)), len(caption)) for caption in captions)[1]

@@ -36,6 +36,6 @@ class Cider:
 
     def _weigh(self, order: int, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
         """Each row's tf-idf weight, and the norm of its sentence (1 where all its weights are 0)."""
-        weight = counts.count * self._idf[order].take(counts.ngram, mode="clip")
+        weight = counts.times * self._idf[order].take(counts.ngram, mode="clip")
         norm = np.sqrt(np.bincount(counts.sentence, weight**2))
         return weight, np.where(norm > 0, norm, 1)[counts.sentence]

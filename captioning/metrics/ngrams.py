@@ -16,7 +16,7 @@ class Counts(NamedTuple):
 
     sentence: np.ndarray
     ngram: np.ndarray
-    count: np.ndarray
+    times: np.ndarray
 
 
 class Matches(NamedTuple):
