@@ -80,18 +80,20 @@ def _check_captions(clips: list[Clip], text: TextConfig) -> tuple[list[Clip], li
         elif captions:
             kept.append(replace(clip, captions=tuple(captions)))
 
-    rare = [word for word, count in training_words.most_common() if count < text.min_count]
     return kept, [
         *report("empty_caption", "Empty captions, skipped", empty),
         *report("garbled_caption", "Captions with characters spoilt by a wrong encoding", garbled),
         *report("long_caption", f"Training captions cut off at text.max_words={text.max_words}", cut_off),
-        *report(
-            "rare_word",
-            f"Words too rare for the vocabulary at text.min_count={text.min_count}",
-            rare,
-            fatal=len(rare) == len(training_words),
-        ),
+        *_rare_words(training_words, text.min_count),
     ]
+
+
+def _rare_words(counts: Counter[str], min_count: int) -> list[Problem]:
+    rare = [word for word, count in counts.most_common() if count < min_count]
+    if rare and len(rare) == len(counts):
+        message = f"No training word occurs {min_count} times. Add captions, or pass --set text.min_count=1."
+        return [Problem("no_words", message, fatal=True)]
+    return report("rare_word", f"Words too rare for the vocabulary at text.min_count={min_count}", rare)
 
 
 def _lost_share(dataset: Dataset, unusable: int) -> list[Problem]:

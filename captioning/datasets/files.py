@@ -11,6 +11,8 @@ from captioning.errors import ReelcapError
 MAX_FILE_BYTES = 250_000_000
 MAX_ROWS = 5_000_000
 MAX_CAPTION_CHARACTERS = 10_000
+MAX_NAME_CHARACTERS = 1_000
+MAX_RECORD_KEYS = 1_000
 
 # With more code pages to choose from, short Western files come out with the wrong accents.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]

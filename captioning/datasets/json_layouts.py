@@ -8,7 +8,7 @@ from typing import Any
 
 from captioning.datasets.clips import Row
 from captioning.datasets.columns import Chosen, find_columns, is_header
-from captioning.datasets.files import numbered
+from captioning.datasets.files import MAX_RECORD_KEYS, numbered
 from captioning.datasets.records import cell_text, rows_from, split_in
 from captioning.datasets.splits import split_called
 from captioning.errors import ReelcapError
@@ -77,9 +77,11 @@ def _read_records(records: Any, chosen: Chosen) -> list[Row]:
         return []
     if not _are_records(records):
         raise ReelcapError('is not a list of objects such as {"video": "a.mp4", "caption": "a dog runs"}.')
+    if len(_header(records)) > MAX_RECORD_KEYS:
+        raise ReelcapError(f"has records with over {MAX_RECORD_KEYS:,} different keys.")
     parts = [(number, part) for number, record in numbered(records) for part in _segments(number, record)]
     columns = find_columns(_header([part for _, part in parts]), chosen)
-    return list(rows_from(parts, columns, unit="record"))
+    return rows_from(parts, columns, unit="record")
 
 
 def _segments(number: int, record: dict) -> list[dict]:

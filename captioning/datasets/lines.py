@@ -21,7 +21,7 @@ def starts_with_video_name(text: str) -> bool:
 def read_lines(text: str) -> list[Row]:
     """Names with a caption each, or only names."""
     records = ((number, dict(enumerate(fields))) for number, fields in _fields(text))
-    rows = list(rows_from(records, Columns(video=0, captions=[1]), unit="line"))
+    rows = rows_from(records, Columns(video=0, captions=[1]), unit="line")
     return rows if any(row.caption for row in rows) else [Row(row.video, None) for row in rows]
 
 

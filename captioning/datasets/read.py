@@ -1,7 +1,7 @@
 """Caption files and a folder of videos, put together as a data set."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from captioning import storage
 from captioning.datasets.clips import Clip, Dataset, Problem, Row, Split, VideoFile, report
@@ -27,6 +27,9 @@ def read_dataset(
     rows = [row for row in sources.rows if row.video]
     ids, extensions = _video_ids(row.video for row in rows if row.caption is not None)
     texts, stated_splits = _group(rows, ids, aliases)
+    listed = {row.video for row in rows if row.caption is None}
+    strangers = sorted(name for name in listed if _listed_id(name, ids, texts, aliases) not in texts)
+    problems += report("uncaptioned_name", "Names in a split list that have no captions", strangers)
     splits, split_problems = assign_splits(stated_splits, sources.has_msvd_sentences)
     problems += split_problems
 
@@ -65,10 +68,7 @@ def _group(
     texts: dict[str, dict[Span, list[str]]] = {video_id: {} for video_id in sorted(ids.values())}
     splits: dict[str, set[Split]] = {video_id: set() for video_id in texts}
     for row in rows:
-        video_id = ids.get(row.video)
-        if video_id is None:  # a split list may write the name in another way
-            stem = split_name(row.video)[0]
-            video_id = stem if stem in texts else aliases.get(stem, "")
+        video_id = _listed_id(row.video, ids, texts, aliases)
         if row.caption is not None:
             texts[video_id].setdefault((row.start, row.end), []).append(row.caption)
         if row.split and video_id in splits:
@@ -76,10 +76,18 @@ def _group(
     return texts, splits
 
 
+def _listed_id(name: str, ids: Mapping[str, str], known: Container[str], aliases: Mapping[str, str]) -> str:
+    """A split list may write a name in another way than the captions do."""
+    if name in ids:
+        return ids[name]
+    stem = split_name(name)[0]
+    return stem if stem in known else aliases.get(stem, stem)
+
+
 def _clip_id(video_id: str, span: Span) -> str:
     if span == (None, None):
         return video_id
-    start, end = ("" if time is None else str(time).removesuffix(".0") for time in span)
+    start, end = (str(time).removesuffix(".0") for time in span)
     return f"{video_id}@{start}-{end}"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from captioning.datasets.clips import Row, Split
 from captioning.datasets.columns import Columns
-from captioning.datasets.files import MAX_CAPTION_CHARACTERS, check_size
+from captioning.datasets.files import MAX_CAPTION_CHARACTERS, MAX_NAME_CHARACTERS, check_size, numbered
 from captioning.datasets.splits import split_called
 from captioning.errors import ReelcapError
 
@@ -16,12 +16,18 @@ Record = Mapping[Any, Any]
 
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _PRINTED_LIST = re.compile(rf"\[(?:(?:{_QUOTED}),?\s*)+\]")
-_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}(?:\.\d*)?(?:e-\d+)?|\.\d+)\s*s?")
+_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}(?:\.\d*)?(?:[eE][-+]?\d\d?)?|\.\d+)\s*s?")
+# A separator of thousands is beyond doubt where it is a space, or where a decimal mark follows.
+_THOUSANDS_MARK = re.compile(r"(?<=\d)(?:\s(?=\d{3})|,(?=\d{3}\.)|\.(?=\d{3},))")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
-def rows_from(records: Iterable[tuple[int, Record]], columns: Columns, unit: str = "row") -> Iterator[Row]:
+def rows_from(records: Iterable[tuple[int, Record]], columns: Columns, unit: str = "row") -> list[Row]:
     """`records` are numbered, and `unit` says what the numbers count."""
+    return [row for _, row in numbered(_rows(records, columns, unit))]
+
+
+def _rows(records: Iterable[tuple[int, Record]], columns: Columns, unit: str) -> Iterator[Row]:
     times = _Times()
     characters = 0
     for number, record in records:
@@ -77,6 +83,12 @@ def _record_rows(record: Record, columns: Columns, times: "_Times") -> list[Row]
     captions = [text for key in columns.captions for text in _captions_in(record.get(key))]
     if not video and not captions:
         return []
+    if len(video) > MAX_NAME_CHARACTERS:
+        raise ReelcapError(
+            f"a video's name has over {MAX_NAME_CHARACTERS:,} characters. Is it the right column?"
+        )
+    if bool(start) != bool(end):
+        raise ReelcapError("only one of start and end is given. Give both, or neither for the whole video.")
     split = split_in(record.get(columns.split))
     span = times.seconds(start), times.seconds(end)
     return [Row(video, caption, split, *span) for caption in captions or [""]]
@@ -90,7 +102,7 @@ def _captions_in(value: Any) -> list[str]:
         except (SyntaxError, ValueError):
             raise ReelcapError("the list of captions is not quoted properly.") from None
     if isinstance(value, list):
-        return [caption_text(item) for item in value]
+        return [caption_text(item) for _, item in numbered(value)]
     return [text] if (text := caption_text(value)) else []
 
 
@@ -104,12 +116,12 @@ class _Times:
     def seconds(self, text: str) -> float | None:
         if not text:
             return None
-        match = _TIME.fullmatch(text.replace(",", "."))
+        match = _TIME.fullmatch(_THOUSANDS_MARK.sub("", text).replace(",", "."))
         if not match:
             raise ReelcapError(f"{text[:30]!r} is not a time. Write seconds (62.5) or H:MM:SS (0:01:02.5).")
         if _MAYBE_THOUSANDS.fullmatch(text):
             self._unclear = text
-        elif "," in text:
+        elif text.rfind(",") > text.rfind("."):
             self._has_decimal_comma = True
         hours, minutes, seconds = (float(part) for part in match.groups("0"))
         return round(hours * 3600 + minutes * 60 + seconds, 6)

@@ -70,7 +70,7 @@ def read_parquet(content: bytes, chosen: Chosen) -> list[Row]:
         check_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
         columns = find_columns({name: name for name in file.schema_arrow.names}, chosen)
         batches = file.iter_batches(batch_size=256, use_threads=False)
-        return list(rows_from(numbered(record for batch in batches for record in batch.to_pylist()), columns))
+        return rows_from(numbered(record for batch in batches for record in batch.to_pylist()), columns)
 
 
 class _BadQuotes(ReelcapError):
@@ -139,7 +139,7 @@ def _read_grid(grid: Iterator[list[str]], chosen: Chosen) -> list[Row]:
             header = ["video", "caption"]
     columns = find_columns(dict(enumerate(header)), chosen)
     below = islice(numbered(chain(top, grid)), 0 if index is None else index + 1, None)
-    return list(rows_from(_records(below, header), columns))
+    return rows_from(_records(below, header), columns)
 
 
 def _records(grid: Iterable[tuple[int, list[str]]], header: list[str]) -> Iterator[tuple[int, Record]]:
