@@ -108,6 +108,13 @@ def test_a_chosen_test_split_gets_no_strangers():
     assert [clip.id for clip in dataset.split("test")] == ["t"]
 
 
+def test_a_split_column_outranks_the_file_name_but_not_the_option():
+    entries = [write("train.csv", "video,caption,split\na,x,val\n"), listing(["t"], "test.csv")]
+    assert splits(read_dataset(entries)) == {"a": "val", "t": "test"}
+    dataset = read_dataset(["test=train.csv"])
+    assert (splits(dataset), kinds(dataset)) == ({"a": "test"}, ["split_overridden"])
+
+
 def test_split_lists():
     entries = [listing(["v1", "v2"]), write("test_list.txt", "v1.mp4\nv9\n"), f"val={write('b.txt', 'v2')}"]
     dataset = read_dataset(entries)

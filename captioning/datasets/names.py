@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from itertools import product
 
 _VIDEO = """3g2 3gp 3gpp amv apng asf av1 avi dav divx dv f4v flv gif h264 h265 hevc ivf m1v m2t m2ts
     m2v m4v mjpeg mjpg mk3d mkv mod mov mp4 mpe mpeg mpg mts mxf nut ogg ogm ogv qt rm rmvb tod ts vob vvc
@@ -38,7 +39,8 @@ def match_ids(names: Iterable[str], ids: Iterable[str], aliases: Mapping[str, st
     known |= {alias: clip_id for alias, clip_id in aliases.items() if clip_id in known}
     waiting = list(names)
     matches: dict[str, str] = {}
-    for fold, any_folder in [(str, False), (str, True), (str.casefold, False), (str.casefold, True)]:
+    folds: list[Callable[[str], str]] = [str, str.casefold]
+    for fold, any_folder in product(folds, [False, True]):
         index = _index(known, fold, any_folder)
         for name in waiting:
             found = next((index[key] for key in _keys(fold(name)) if key in index), set())

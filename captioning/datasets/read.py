@@ -55,7 +55,8 @@ def _video_ids(names: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
         for stem, extension in parts.values()
         if extension and first_extension.setdefault(stem, extension) != extension
     }
-    ids, extensions = {}, {}
+    ids: dict[str, str] = {}
+    extensions: dict[str, str] = {}
     for name, (stem, extension) in parts.items():
         ids[name] = video_id = f"{stem}.{extension}" if extension and stem in shared_stems else stem
         extensions[video_id] = extension or extensions.get(video_id, "")

@@ -43,6 +43,8 @@ def read_sources(entries: Sequence[str], chosen: Chosen) -> Sources:
         rows = _read_location(location, chosen, sources.problems)
         if not rows:
             raise ReelcapError(f"{location} holds no captions.")
+        if not split and len(entries) > 1 and not any(row.split for row in rows):
+            split = split_called(PurePath(name).stem)  # train.csv beside test.csv
         if not split and all(row.caption is None for row in rows):
             split = _split_of_list(location)
         if msvd.is_sentence_file(name, rows):
@@ -69,10 +71,7 @@ def _locations(entries: Sequence[str]) -> list[tuple[Split | None, str]]:
             raise ReelcapError(f"The split {prefix!r} in {entry} is not train, val or test.")
         if not (rest if split else entry):
             raise ReelcapError(f"--captions {entry!r} names no file.")
-        if not split and len(entries) > 1:  # train.csv beside test.csv
-            locations.append((split_called(PurePath(entry).stem), storage.absolute(entry)))
-        else:
-            locations.append((split, storage.absolute(rest if split else entry)))
+        locations.append((split, storage.absolute(rest if split else entry)))
     return list(dict.fromkeys(locations))
 
 
