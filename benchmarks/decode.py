@@ -61,7 +61,7 @@ def _repeated(group: io.BytesIO) -> bytes:
             with av.open(io.BytesIO(group.getvalue()), "r") as source:
                 video = source.streams.video[0]
                 stream = output.streams[0] if repeat else output.add_stream_from_template(video)
-                shift = repeat * video.duration
+                shift = round(repeat * KEY_INTERVAL / (FPS * video.time_base))
                 for packet in source.demux(video):
                     if packet.size:
                         packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream

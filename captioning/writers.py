@@ -19,10 +19,9 @@ CSV_COLUMNS = ["video", "start", "end", "caption", "error"]
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 # Where a cell can start: some locales' spreadsheets split at semicolons, whatever the quoting.
 FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
-# SRT has no escapes, so what players would take for markup becomes a look-alike.
-SRT_LOOK_ALIKES = str.maketrans("<>{}\\", "‹›｛｝＼")
-# FFmpeg passes these on as style codes when it shows WebVTT.
-VTT_LOOK_ALIKES = str.maketrans("\\", "＼")
+# Players take these for style codes, and neither format can escape them, so they become look-alikes.
+VTT_LOOK_ALIKES = str.maketrans("{}\\", "｛｝＼")
+SRT_LOOK_ALIKES = VTT_LOOK_ALIKES | str.maketrans("<>", "‹›")
 
 
 def write_rows(rows: Iterable[Row], format: str, file: TextIO) -> None:

@@ -36,7 +36,7 @@ def read_index(path: str, limits: Limits) -> PacketIndex:
     with open_source(path, limits) as source:
         pts, dts, durations, is_key, is_hidden = _packet_table(source).T
         # AVI stores decoding times only, which are display times too unless frames are reordered.
-        stamps = pts if source.decoder.has_b_frames else np.where(pts == MISSING, dts, pts)
+        stamps = np.where((pts == MISSING) & (not source.decoder.has_b_frames), dts, pts)
     shown = np.flatnonzero(is_hidden == 0)
     if not len(shown):
         raise VideoError("the video stream has no frames")
@@ -57,7 +57,7 @@ def read_index(path: str, limits: Limits) -> PacketIndex:
     starts = array("q", (clock.advance(None if at == MISSING else at, length) for at, length in times))
     timeline = Timeline(starts, clock.end, source.tick_s)
     limits.check_duration(timeline.seconds(starts[-1]))
-    seek_stamps = np.where(dts == MISSING, stamps, dts)
+    seek_stamps: np.ndarray = np.where(dts == MISSING, stamps, dts)
     return PacketIndex(stamps, seek_stamps, np.flatnonzero(is_key), shown if reliable else None, timeline)
 
 
@@ -107,14 +107,14 @@ class _Reader:
         needed = {key} | wanted | {packet + 1 for packet in wanted}
         last = max(needed)
         # HEVC marks frames as unreferenced that higher temporal layers still refer to.
-        unneeded = "NONREF" if decoder.name == "h264" else "DEFAULT"
+        can_skip = decoder.name == "h264"
         if not 0 <= key - self._next <= FEW_PACKETS:
             self._seek(key)
         for number, packet in self._packets:
             self._next = number + 1
             if number >= key:
                 packet.pts = int(self._index.stamps[number])
-                decoder.skip_frame = "DEFAULT" if number in needed else unneeded
+                decoder.skip_frame = "NONREF" if can_skip and number not in needed else "DEFAULT"
                 yield from self._source.decode(packet)
             if number == last:
                 break

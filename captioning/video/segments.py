@@ -8,7 +8,7 @@ from itertools import chain
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from captioning.video.frames import Frames, gather
 from captioning.video.limits import DEFAULT_LIMITS, Limits
@@ -56,13 +56,20 @@ class _CutDetector:
         from scenedetect import AdaptiveDetector, FrameTimecode  # slow to import
 
         self._timecode = FrameTimecode
-        self._detector = AdaptiveDetector(min_scene_len=0)
+        # The stock ratio of 3 misses a quarter of the cuts at 3 frames a second.
+        # The floor is ContentDetector's, and keeps the lower ratio from firing on motion.
+        self._detector = AdaptiveDetector(adaptive_threshold=1.7, min_content_val=27, min_scene_len=0)
         self._scaler = VideoReformatter()
 
     def find(self, ticks: int, frame: av.VideoFrame) -> list[int]:
         """The ticks at which new shots began. A cut is known two frames after it."""
         thumbnail = self._scaler.reformat(
-            frame, *THUMBNAIL, "bgr24", src_colorspace="ITU601", interpolation="FAST_BILINEAR", threads=1
+            frame,
+            *THUMBNAIL,
+            "bgr24",
+            src_colorspace=Colorspace.ITU601,
+            interpolation="FAST_BILINEAR",
+            threads=1,
         )
         # Ticks pass through as frame numbers, since the frame rate may vary.
         cuts = self._detector.process_frame(self._timecode(ticks, fps=1.0), thumbnail.to_ndarray())

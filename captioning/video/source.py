@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain
+from typing import cast
 
 import av
 from av.container import InputContainer
 from av.format import Flags
 from av.stream import Discard, Disposition
 
-from captioning.video.limits import Limits, VideoError
+from captioning.video.limits import Limits, VideoError, VideoTooLarge
 from captioning.video.timeline import Clock
 from captioning.video.truncation import declared_bytes
 
@@ -28,9 +29,11 @@ class Source:
         if self.decoder is None:
             raise VideoError("there is no decoder for this video's codec")
         limits.check_pixels(self.decoder.width, self.decoder.height)
+        self._size_is_known = self.decoder.width > 0
+        self.decoder.options = _memory_cap(limits)
         self.decoder.thread_type = "AUTO"
         self.tick_s = Fraction(self.stream.time_base or 1)
-        self.may_jump_ahead = bool(container.format.flags & Flags.ts_discont.value)
+        self.may_jump_ahead = bool(container.format.flags & cast(int, Flags.ts_discont.value))
         for other in container.streams:
             if other.index != self.stream.index:
                 other.discard = Discard.all
@@ -39,7 +42,11 @@ class Source:
         return Clock(self.tick_s, self.may_jump_ahead)
 
     def packets(self) -> Iterator[av.Packet]:
-        return (packet for packet in self.container.demux(self.stream) if packet.size)
+        for packet in self.container.demux(self.stream):
+            if packet.size:
+                yield packet
+            elif packet.pos is None and packet.dts is None:
+                return  # the end marker: past it, PyAV trips over streams that began in mid-file
 
     def decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         """None drains the decoder."""
@@ -66,6 +73,10 @@ class Source:
                 continue
             decoded += len(frames)
             yield from frames
+        if not decoded and not self._size_is_known:
+            raise VideoTooLarge(
+                f"frames are over the limit of {self.limits.pixels:,} pixels, or state no size"
+            )
         if not decoded:
             raise VideoError("no frame could be decoded")
         if damaged > decoded:
@@ -85,7 +96,9 @@ def open_source(path: str, limits: Limits) -> Iterator[Source]:
         # By descriptor, so that FFmpeg sees no name and goes by content alone.
         with (
             open(os.open(path, os.O_RDONLY), "rb", buffering=0) as file,
-            av.open(file, "r", container_options=options, metadata_errors="replace") as container,
+            av.open(
+                file, "r", options=_memory_cap(limits), container_options=options, metadata_errors="replace"
+            ) as container,
         ):
             source = Source(container, limits)
             if size < (declared := declared_bytes(file.fileno(), source.stream)):
@@ -95,6 +108,11 @@ def open_source(path: str, limits: Limits) -> Iterator[Source]:
         raise VideoError(f"the file is not a video, or is damaged or cut short ({error.strerror})") from None
     except OSError as error:
         raise VideoError(f"the file cannot be read ({error.strerror})") from None
+
+
+def _memory_cap(limits: Limits) -> dict[str, str]:
+    """Stops FFmpeg before it allocates a giant frame. Loose, because it counts padding too."""
+    return {"max_pixels": str(min(2 * limits.pixels + 2**20, 2**31 - 1))}
 
 
 def _checked_size(path: str, limits: Limits) -> int:

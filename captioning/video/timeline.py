@@ -1,4 +1,4 @@
-"""When each frame is on screen, and which frames stand for a span. Times are whole ticks, so ties are exact."""
+"""When each frame is on screen, and which frames stand for a span. In whole ticks, for exact ties."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ class Timeline:
         self, count: int, window: int, start: float | None = None, end: float | None = None
     ) -> list[list[int]]:
         """Frame numbers: a row of `window` neighbours around the frame at the middle of each equal part."""
-        low = max(self.starts[0], self._ticks(start or 0))
+        low = max(Fraction(self.starts[0]), self._ticks(start or 0))
         high = self.end if end is None or end >= self.seconds(self.end) else self._ticks(end)
         if low >= self.end:
             raise VideoError(
