@@ -34,9 +34,9 @@ class PacketIndex:
 
 def read_index(path: str, limits: Limits) -> PacketIndex:
     with open_source(path, limits) as source:
-        pts, dts, durations, is_key, is_hidden = _packet_table(source).T
+        pts, dts, durations, is_key, is_hidden = _packet_columns(source)
         # AVI stores decoding times only, which are display times too unless frames are reordered.
-        stamps = np.where((pts == MISSING) & (not source.decoder.has_b_frames), dts, pts)
+        stamps = pts if source.decoder.has_b_frames else np.where(pts == MISSING, dts, pts)
     shown = np.flatnonzero(is_hidden == 0)
     if not len(shown):
         raise VideoError("the video stream has no frames")
@@ -57,17 +57,17 @@ def read_index(path: str, limits: Limits) -> PacketIndex:
     starts = array("q", (clock.advance(None if at == MISSING else at, length) for at, length in times))
     timeline = Timeline(starts, clock.end, source.tick_s)
     limits.check_duration(timeline.seconds(starts[-1]))
-    seek_stamps: np.ndarray = np.where(dts == MISSING, stamps, dts)
+    seek_stamps = np.where(dts == MISSING, stamps, dts)
     return PacketIndex(stamps, seek_stamps, np.flatnonzero(is_key), shown if reliable else None, timeline)
 
 
-def _packet_table(source: Source) -> np.ndarray:
+def _packet_columns(source: Source) -> list[np.ndarray]:
     rows = array("q")
     for packet in source.packets():
         pts = MISSING if packet.pts is None else packet.pts
         dts = MISSING if packet.dts is None else packet.dts
         rows.extend((pts, dts, packet.duration or 0, packet.is_keyframe, packet.is_discard))
-    return np.frombuffer(rows, np.int64).reshape(-1, 5)
+    return list(np.frombuffer(rows, np.int64).reshape(-1, 5).T)
 
 
 def seek_frames(source: Source, index: PacketIndex, numbers: set[int]) -> Iterator[tuple[int, av.VideoFrame]]:
