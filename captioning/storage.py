@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import fsspec
-
 Location = str | os.PathLike[str]
 
 PARTIAL_SUFFIX = ".partial"
@@ -28,7 +26,9 @@ def absolute(location: Location) -> str:
     return os.path.abspath(os.path.expanduser(location))
 
 
-def filesystem(location: Location) -> fsspec.AbstractFileSystem:
+def filesystem(location: Location) -> Any:
+    import fsspec  # not at the top: models, search and backbones import on a machine without it
+
     if is_remote(location):
         # Other workers write while we read, so cached listings go stale.
         return fsspec.filesystem("s3", use_listings_cache=False)
@@ -94,9 +94,26 @@ def file_digest(path: Location) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def value_digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("REELCAP_CACHE") or Path.home() / ".cache" / "reelcap")
+
+
+def cached_copy(location: Location) -> str:
+    """Like `local_copy`, but kept for the next process until the file changes. For weights."""
+    if not is_remote(location):
+        return absolute(location)
+    version = filesystem(location).checksum(absolute(location))
+    copy = (
+        cache_folder() / "downloads" / (value_digest([absolute(location), version]) + Path(location).suffix)
+    )
+    if not copy.exists():
+        write_bytes(copy, read_bytes(location))
+    return str(copy)

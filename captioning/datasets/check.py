@@ -15,6 +15,11 @@ ALWAYS_FEW_CLIPS = 2
 # The replacement character, and what UTF-8 looks like after it was read as Windows-1252.
 _GARBLED = re.compile("\ufffd|Ã[\xa1-\xbf]|â€")
 
+# Kinds of problem that do not concern extraction or evaluation.
+ONLY_FOR_TRAINING = frozenset(
+    ["no_training_clips", "no_validation_clips", "no_test_clips", "no_words", "rare_word", "long_caption"]
+)
+
 
 def check_dataset(
     dataset: Dataset, text: TextConfig, unreadable: Mapping[str, str] = {}, digests: Mapping[str, str] = {}

@@ -14,13 +14,15 @@ from captioning.errors import ReelcapError
 __all__ = ["match_ids", "read_dataset"]
 
 Span = tuple[float | None, float | None]
+Captions = storage.Location | Sequence[storage.Location]
 
 
 def read_dataset(
-    captions: Sequence[str], videos: str | None = None, columns: Mapping[str, str] | None = None
+    captions: Captions, videos: storage.Location | None = None, columns: Mapping[str, str] | None = None
 ) -> Dataset:
     """`captions` holds FILE, SPLIT=FILE or FOLDER entries; `columns` maps a role to a column's name."""
-    sources = read_sources(captions, columns or {})
+    entries = captions if isinstance(captions, list | tuple) else [captions]
+    sources = read_sources([str(entry) for entry in entries], columns or {})
     aliases = sources.aliases
     unnamed = [repr(row.caption[:40]) for row in sources.rows if row.caption and not row.video]
     problems = sources.problems + report("unnamed_video", "Captions that name no video, skipped", unnamed)

@@ -1,0 +1,49 @@
+"""A video file in, a caption out, with no Ray."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from captioning import storage
+from captioning.describer import Describer
+from captioning.features.extractor import Backbone
+from captioning.features.streams import join
+from captioning.model_folder import Manifest, read_model
+from captioning.search import SearchConfig
+from captioning.video.frames import Frames, sample_frames
+from captioning.video.limits import VideoError
+
+
+class Captioner:
+    def __init__(self, manifest: Manifest, describer: Describer, backbones: list[Backbone]) -> None:
+        self.manifest, self.describer, self.backbones = manifest, describer, backbones
+
+    @classmethod
+    def load(cls, model: storage.Location) -> "Captioner":
+        manifest, describer = read_model(model)
+        bundled = manifest.backbone_weights(model)
+        return cls(
+            manifest,
+            describer,
+            [Backbone.load(stream, bundled.get(stream.backbone)) for stream in manifest.streams],
+        )
+
+    def caption(self, video: storage.Location, search: SearchConfig | None = None) -> str:
+        return self.describer.describe([self.features(video)], search)[0][0].text
+
+    def features(self, video: storage.Location) -> Tensor:
+        try:
+            with storage.local_copy(video) as path:
+                return self.embed([self.sample(path)])[0]
+        except VideoError as error:
+            raise type(error)(f"{video}: {error}") from None
+
+    def sample(self, path: str, decode: Callable[..., Frames] = sample_frames) -> list[Frames]:
+        """The frames that each backbone needs from a local file."""
+        return [backbone.sample(decode, path) for backbone in self.backbones]
+
+    def embed(self, clips: Sequence[list[Frames]]) -> list[Tensor]:
+        streams = [
+            backbone.embed([clip[index] for clip in clips]) for index, backbone in enumerate(self.backbones)
+        ]
+        return [join(parts, self.manifest.whole_frame) for parts in zip(*streams, strict=True)]

@@ -1,0 +1,121 @@
+"""The one model: features > encoder > attentions in a given order > decoder."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from captioning.errors import ReelcapError
+from captioning.model.attended import Attended, Video
+from captioning.model.config import FeatureShape, ModelConfig
+from captioning.model.encoder import BiLstmEncoder
+from captioning.model.lstm import lstm_update
+from captioning.model.plugin import attention_class
+from captioning.model.rows import CaptionTree, Step
+
+
+class State(NamedTuple):
+    hidden: Tensor  # [rows, hidden]
+    cell: Tensor
+
+
+def pad_clips(clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Zero-padded features [clips, frames, regions, channels], and each clip's number of real frames."""
+    return nn.utils.rnn.pad_sequence(list(clips), batch_first=True), torch.tensor(
+        [len(clip) for clip in clips]
+    )
+
+
+def check_model(config: ModelConfig, regions: int) -> None:
+    for name in config.attentions:
+        attention_class(name)
+    if {"S", "ST"} & set(config.attentions) and (regions == 1 or config.encoder != "none"):
+        cause = "the features are pooled" if regions == 1 else "the Bi-LSTM encoder pools them"
+        raise ReelcapError(
+            f"model.order={config.order} attends to regions, but {cause}; use an order without S, such as C-T"
+        )
+
+
+class CaptionModel(nn.Module):
+    def __init__(self, config: ModelConfig, shape: FeatureShape, vocabulary_size: int) -> None:
+        super().__init__()
+        check_model(config, shape.regions)
+        self.config, self.shape = config, shape
+        channels = config.channels or shape.channels
+        if config.standardize:
+            self.feature_mean = nn.Buffer(torch.zeros(shape.channels))
+            self.feature_std = nn.Buffer(torch.ones(shape.channels))
+        self.feature_dropout = nn.Dropout(config.feature_dropout)
+        self.projection = nn.Linear(shape.channels, channels) if config.channels else nn.Identity()
+        if config.positions:
+            self.time_embedding = nn.Parameter(torch.zeros(channels))
+            self.region_embedding = nn.Parameter(torch.zeros(shape.regions, channels))
+        self.encoder = BiLstmEncoder(channels, config) if config.encoder == "bilstm" else None
+        if self.encoder is not None:
+            channels = config.hidden
+        self.attentions = nn.ModuleDict(
+            {name: attention_class(name)(channels, config) for name in config.attentions}
+        )
+        self.words = nn.Embedding(vocabulary_size, config.embedding)
+        self.gates = nn.Linear(channels + config.embedding + config.hidden, 4 * config.hidden)
+        self.dropout = nn.Dropout(config.dropout)
+        self.output = nn.Linear(config.hidden, vocabulary_size)
+
+    @property
+    def device(self) -> torch.device:
+        return self.output.weight.device
+
+    def embed(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """The part of encoding that treats each region of each frame by itself."""
+        values = features.to(self.device, non_blocking=True).to(self.output.weight.dtype)
+        if self.config.standardize:
+            values = (values - self.feature_mean) / self.feature_std
+        values = self.projection(self.feature_dropout(values))
+        if self.config.positions:
+            # Time is a share of the clip, so it means the same for any number of frames.
+            frames = torch.arange(values.shape[1], device=self.device, dtype=self.time_embedding.dtype)
+            times = (2 * frames + 1) / lengths.to(self.device)[:, None] - 1
+            values = values + times[..., None, None] * self.time_embedding + self.region_embedding
+        return values
+
+    def relate(self, values: Tensor, lengths: Tensor) -> Video:
+        """The rest of encoding, where frames see each other."""
+        if torch.is_autocast_enabled(self.device.type):
+            # Once here, or every step's product would cast all of V again.
+            values = values.to(torch.get_autocast_dtype(self.device.type))
+        video = Video(values, lengths.to(self.device))
+        if self.encoder is None:
+            return video
+        return Video(self.encoder(video.frame_means, video.real)[:, :, None], video.lengths)
+
+    def encode(self, features: Tensor, lengths: Tensor) -> Video:
+        return self.relate(self.embed(features, lengths), lengths)
+
+    def start(self, video: Video) -> State:
+        zeros = self.output.weight.new_zeros(len(video.values), self.config.hidden)
+        return State(zeros, zeros)
+
+    def step(self, video: Video, state: State, step: Step) -> tuple[State, Attended]:
+        hidden, cell = (part.index_select(0, step.parents) for part in state)
+        attended = Attended(video, step.rows)
+        for attention in self.attentions.values():
+            attended = attention(attended, hidden)
+        inputs = self.dropout(torch.cat([attended.mean(), self.words(step.words)], dim=1))
+        return State(*lstm_update(self.gates(torch.cat([inputs, hidden], dim=1)), cell)), attended
+
+    def log_probabilities(self, hidden: Tensor) -> Tensor:
+        return self.output(self.dropout(hidden)).log_softmax(1, dtype=self.output.weight.dtype)
+
+    def follow(self, video: Video, tree: CaptionTree) -> Iterator[tuple[State, Attended]]:
+        state = self.start(video)
+        for step in tree.steps:
+            state, attended = self.step(video, state, step)
+            yield state, attended
+
+    def read(self, video: Video, tree: CaptionTree) -> Tensor:
+        """The log-probabilities of the next word, [rows of all steps, vocabulary]."""
+        return self.log_probabilities(torch.cat([state.hidden for state, _ in self.follow(video, tree)]))
+
+    def forward(self, features: Tensor, lengths: Tensor, tree: CaptionTree) -> Tensor:
+        return self.read(self.encode(features, lengths), tree)

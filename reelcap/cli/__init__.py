@@ -1,0 +1,14 @@
+"""The command line. Commands import their work only when they run, which keeps `--help` quick."""
+
+import sys
+
+from captioning.errors import ReelcapError
+from reelcap.cli import fitting, scoring  # noqa: F401  (each adds its commands)
+from reelcap.cli.options import app
+
+
+def main() -> None:
+    try:
+        app()
+    except (ReelcapError, OSError) as error:
+        sys.exit(f"reelcap: {' '.join(str(error).splitlines())}")

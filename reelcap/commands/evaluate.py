@@ -1,0 +1,53 @@
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from captioning import storage
+from captioning.datasets.check import ONLY_FOR_TRAINING
+from captioning.datasets.read import Captions, read_dataset
+from captioning.errors import ReelcapError
+from captioning.features.store import FeatureStore, StoredFeatures
+from captioning.features.streams import FeatureConfig
+from captioning.metrics.scores import score_captions
+from captioning.model_folder import read_model
+from captioning.storage import Location
+from cluster.resources import ResourceConfig
+from cluster.runtime import Cluster
+from reelcap.preparation import prepare, store_location
+from reelcap.scoring import caption_clips
+
+
+def evaluate(
+    model: Location,
+    *,
+    videos: Location | None = None,
+    captions: Captions,
+    split: str = "test",
+    features: Location | None = None,
+    imported: Location | None = None,
+    columns: Mapping[str, str] | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """The model's scores on one split, or on "all" clips."""
+    manifest, describer = read_model(model)
+    dataset = read_dataset(captions, videos, columns)
+    clips = dataset.clips if split == "all" else dataset.split(split)
+    if not clips:
+        raise ReelcapError(f"there are no {split} clips; choose train, val, test or all with --split")
+    stored = StoredFeatures(
+        FeatureStore(store_location(features, model)), manifest.streams, manifest.whole_frame
+    )
+    source = FeatureConfig(
+        weights=manifest.backbone_weights(model), imported=imported and storage.absolute(imported)
+    )
+    # Clips missing from other splits say nothing about this one, so only their share of the count is kept.
+    chosen = replace(
+        dataset, clips=clips, missing_clips=dataset.missing_clips * len(clips) // len(dataset.clips)
+    )
+    with Cluster(address) as cluster:
+        prepared = prepare(
+            cluster, chosen, stored, source, manifest.text, ResourceConfig(), ONLY_FOR_TRAINING
+        )
+        clips = prepared.dataset.clips
+        predictions = caption_clips(cluster, describer, prepared, clips)
+    return score_captions(predictions, [clip.captions for clip in clips])

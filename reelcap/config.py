@@ -1,0 +1,91 @@
+"""Settings: a preset, then a YAML file, then KEY=VALUE pairs, each over the last."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from captioning import storage
+from captioning.errors import ReelcapError
+from captioning.settings import describe_error
+from cluster.resources import ResourceConfig
+from training.recipe import Recipe
+from tuning.config import TuneConfig
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+DEFAULT_PRESET = "fast"
+
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+class Config(Recipe):
+    tune: TuneConfig = TuneConfig()
+    resources: ResourceConfig = ResourceConfig()
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+
+def load_config(
+    preset: str | None = None, file: storage.Location | None = None, overrides: Overrides = ()
+) -> Config:
+    from_file = _read_yaml(file) if file else {}
+    named_in_file = from_file.pop("preset", DEFAULT_PRESET)
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_pair, overrides)
+    sections = Config().model_dump()
+    for name, value in [*_preset_pairs(preset or named_in_file), *from_file.items(), *pairs]:
+        _assign(sections, str(name), value)
+    try:
+        return Config.model_validate(sections)
+    except ValidationError as error:
+        raise ReelcapError(describe_error(error, Config)) from error
+
+
+def _preset_pairs(preset: Any) -> list[tuple[str, Any]]:
+    if str(preset) not in PRESETS:
+        raise ReelcapError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+    sections = _read_yaml(PRESETS[preset])
+    return [*(_preset_pairs(sections.pop("preset")) if "preset" in sections else []), *sections.items()]
+
+
+def _assign(sections: dict[str, Any], name: str, value: Any) -> None:
+    """`name` is section, section.key or section.key.entry, where an entry can have dots of its own."""
+    path = name.strip().split(".", 2)
+    if len(path) < 3 and isinstance(value, dict) and name.split(".")[0] in sections:
+        for key, inner in value.items():
+            _assign(sections, f"{name}.{key}", inner)
+        return
+    if len(path) == 1 and value is None and name in sections:
+        return  # a section whose lines are all commented out
+    for key in path[:-1]:
+        if not isinstance(sections.setdefault(key, {}), dict):
+            raise ReelcapError(f"unknown setting {name}; {key} is a single value")
+        sections = sections[key]
+    is_list = isinstance(sections.get(path[-1]), list) and len(path) == 2
+    sections[path[-1]] = (
+        str(value).replace(",", " ").split() if is_list and not isinstance(value, list) else value
+    )
+
+
+def _parse_pair(pair: str) -> tuple[str, Any]:
+    name, equals, value = pair.partition("=")
+    if not equals:
+        raise ReelcapError(f"--set takes KEY=VALUE, as in train.epochs=3, not {pair!r}")
+    return name, _parse_yaml(value, f"--set {name}")
+
+
+def _read_yaml(location: storage.Location) -> dict[str, Any]:
+    content = _parse_yaml(storage.read_bytes(location), str(location)) or {}
+    if not isinstance(content, dict):
+        raise ReelcapError(f"{location} must hold sections of settings, as in `train: {{epochs: 3}}`")
+    return content
+
+
+def _parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ReelcapError(f"{source} is not valid YAML: {' '.join(str(error).split())[:200]}") from error

@@ -1,0 +1,3 @@
+# Att-BiL-SL on Inception-v3 alone.
+preset: att-bil-sl
+features: {backbones: [inception-v3]}

@@ -1,0 +1,87 @@
+"""Which captions make up each step, and reading their features ahead of it."""
+
+import random
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from captioning.datasets.clips import Dataset
+from captioning.features.store import StoredFeatures
+from captioning.text import TextConfig, tokenize
+from captioning.vocabulary import Vocabulary
+from training.step import Batch, TrainConfig
+
+BATCHES_AHEAD = 3
+
+
+class Example(NamedTuple):
+    key: str  # in the feature store
+    captions: list[list[int]]
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    features: StoredFeatures
+    vocabulary: Vocabulary
+    train: list[Example]
+    val_keys: list[str]
+    val_references: list[tuple[str, ...]]
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, keys: Mapping[str, str], features: StoredFeatures, text: TextConfig
+    ) -> "TrainingData":
+        train, val = dataset.split("train"), dataset.split("val")
+        tokens = [[tokenize(caption, text.keep_punctuation) for caption in clip.captions] for clip in train]
+        vocabulary = Vocabulary.build(
+            (caption for captions in tokens for caption in captions), text.min_count
+        )
+        examples = [
+            Example(keys[clip.id], [vocabulary.encode(caption[: text.max_words]) for caption in captions])
+            for clip, captions in zip(train, tokens, strict=True)
+        ]
+        return cls(
+            features, vocabulary, examples, [keys[clip.id] for clip in val], [clip.captions for clip in val]
+        )
+
+
+def plan_epoch(examples: Sequence[Example], config: TrainConfig, epoch: int) -> list[list[Example]]:
+    """The steps of an epoch. They depend on the seed and the epoch alone, not on the number of workers."""
+    shuffler = random.Random(f"{config.seed}/{epoch}")
+    size = min(config.captions_per_clip, config.batch_captions)
+    steps: list[list[Example]] = []
+    while len(steps) < config.min_epoch_steps:
+        groups = []
+        for key, captions in examples:
+            mixed, parts = shuffler.sample(captions, len(captions)), -(-len(captions) // size)
+            groups += [Example(key, mixed[part::parts]) for part in range(parts)]
+        shuffler.shuffle(groups)
+        # Even steps: a last one with a few captions would be a full-sized step in a noisy direction.
+        count = min(len(groups), -(-sum(len(group.captions) for group in groups) // config.batch_captions))
+        steps += [groups[step::count] for step in range(count)]
+    return steps[: config.max_epoch_steps]
+
+
+def load_batches(
+    steps: Sequence[list[Example]], features: StoredFeatures, rank: int, workers: int, device: torch.device
+) -> Iterator[Batch]:
+    def load(step: list[Example]) -> Batch:
+        # Gradients are averaged over workers, and the loss is a mean over the captions of the whole step.
+        share, weight = step[rank::workers], workers / sum(len(group.captions) for group in step)
+        if not share:
+            share, weight = step[:1], 0  # every worker has to take part in every step
+        clips = features.read_many([group.key for group in share])
+        return Batch.of(clips, [group.captions for group in share], weight, device)
+
+    with ThreadPoolExecutor(BATCHES_AHEAD) as readers:
+        ahead: deque[Future[Batch]] = deque()
+        for step in steps:
+            ahead.append(readers.submit(load, step))
+            if len(ahead) > BATCHES_AHEAD:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

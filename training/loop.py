@@ -1,0 +1,123 @@
+"""The one training loop, for Ray Train workers and Tune trials alike."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.distributed as dist
+
+from captioning.describer import Describer
+from captioning.device import best_device
+from captioning.errors import ReelcapError
+from captioning.metrics.scores import clip_ciders
+from captioning.model.config import FeatureShape
+from captioning.model.network import CaptionModel
+from training.batches import TrainingData, load_batches, plan_epoch
+from training.checkpoint import Checkpoint, Epoch, best_epoch
+from training.recipe import Recipe
+from training.step import Learner, TrainConfig
+
+CLIPS_FOR_STATISTICS = 256
+
+
+class Diverged(ReelcapError):
+    """It ends a training run, but only one trial of a search."""
+
+
+def is_finished(history: list[Epoch], config: TrainConfig) -> bool:
+    return bool(history) and (
+        len(history) >= config.epochs or len(history) - best_epoch(history).number >= config.patience
+    )
+
+
+def fit(
+    recipe: Recipe,
+    data: TrainingData,
+    folder: str,
+    on_step: Callable[[int, int, int], None] = lambda epoch, step, steps: None,
+) -> Iterator[list[Epoch]]:
+    """Trains, or goes on from the checkpoint in `folder`. Yields the history at the start and after each epoch.
+
+    It is data-parallel where a torch process group has been set up.
+    """
+    rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    config, device = recipe.train, best_device()
+    checkpoint = Checkpoint.read(folder)
+    history, best = (checkpoint.history, checkpoint.part("best")) if checkpoint else ([], {})
+    yield history
+    if is_finished(history, config):
+        return
+    torch.manual_seed(config.seed)
+    model = _new_model(recipe, data)
+    if recipe.model.standardize and not checkpoint:
+        _measure_features(model, data)
+    learner = Learner(model.to(device), config, distributed=workers > 1)
+    if checkpoint:
+        checkpoint.restore(learner)
+    del checkpoint
+
+    while not is_finished(history, config):
+        number, started = len(history) + 1, time.perf_counter()
+        # Seeded anew each epoch, so that a resumed run draws the dropout of an unbroken one.
+        torch.manual_seed(hash((config.seed, number, rank)))
+        steps = plan_epoch(data.train, config, number)
+        total = torch.zeros((), device=device)
+        for step, batch in enumerate(load_batches(steps, data.features, rank, workers, device), 1):
+            total += learner.step(batch)
+            on_step(number, step, len(steps))
+        loss = sum(_from_all_workers(total.item())) / workers / len(steps)
+        if not math.isfinite(loss):
+            raise Diverged(f"the loss became {loss} in epoch {number}; lower train.learning_rate")
+        cider = _validate(_describer(learner.kept, recipe, data), data, rank, workers)
+        history = [*history, Epoch(number, learner.steps, loss, cider, time.perf_counter() - started)]
+        if best_epoch(history).number == number:
+            best = {name: tensor.to("cpu", copy=True) for name, tensor in learner.kept.state_dict().items()}
+        if rank == 0:
+            Checkpoint.of(learner, best, history).write(folder)
+        yield history
+
+
+def best_describer(recipe: Recipe, data: TrainingData, folder: str) -> Describer:
+    """The best epoch of the run in `folder`."""
+    checkpoint = Checkpoint.read(folder)
+    assert checkpoint is not None
+    model = _new_model(recipe, data)
+    model.load_state_dict(checkpoint.part("best"))
+    return _describer(model.to(best_device()), recipe, data)
+
+
+def _new_model(recipe: Recipe, data: TrainingData) -> CaptionModel:
+    return CaptionModel(
+        recipe.model, FeatureShape(*data.features(data.train[0].key).shape[1:]), len(data.vocabulary)
+    )
+
+
+def _describer(model: CaptionModel, recipe: Recipe, data: TrainingData) -> Describer:
+    return Describer(model, data.vocabulary, recipe.search, recipe.text.max_words)
+
+
+def _measure_features(model: CaptionModel, data: TrainingData) -> None:
+    sample = data.train[:: math.ceil(len(data.train) / CLIPS_FOR_STATISTICS)]
+    clips = (data.features(example.key).flatten(0, 1).double() for example in sample)
+    mean, square = torch.stack([torch.stack([clip.mean(0), clip.square().mean(0)]) for clip in clips]).mean(0)
+    variance = (square - mean.square()).clamp(min=0)
+    model.feature_mean.copy_(mean)
+    # The floor keeps a channel that is all but constant in training from blowing up on a new video.
+    model.feature_std.copy_((variance + 0.01 * variance.mean() + 1e-12).sqrt())
+
+
+def _validate(describer: Describer, data: TrainingData, rank: int, workers: int) -> float | None:
+    if not data.val_keys:
+        return None
+    shares = _from_all_workers(describer.caption_stored(data.features, data.val_keys[rank::workers]))
+    captions = [shares[index % workers][index // workers] for index in range(len(data.val_keys))]
+    return float(clip_ciders(captions, data.val_references).mean())
+
+
+def _from_all_workers(value: object) -> list:
+    if not dist.is_initialized():
+        return [value]
+    values: list = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values

@@ -1,0 +1,100 @@
+"""One optimizer step. It imports no Ray, so that it can be timed on a bare machine."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from captioning.device import mixed_precision
+from captioning.model.network import CaptionModel, pad_clips
+from captioning.model.rows import CaptionTree
+from captioning.settings import Settings
+
+
+class TrainConfig(Settings):
+    epochs: int = Field(20, ge=1, description="The most; early stopping usually ends a run sooner")
+    patience: int = Field(3, ge=1, description="Epochs without a better validation CIDEr before stopping")
+    batch_captions: int = Field(128, ge=1, description="Over all workers together")
+    captions_per_clip: int = Field(5, ge=1, description="How many of a clip's captions share it in a batch")
+    min_epoch_steps: int = Field(
+        30, ge=1, description="A small data set is passed over again to fill an epoch"
+    )
+    max_epoch_steps: int | None = Field(None, ge=1, description="Cut each epoch short, for a trial run")
+    learning_rate: float = Field(2e-3, gt=0)
+    l2: float = Field(1e-5, ge=0, description="The weight of the squared norm of all parameters in the loss")
+    label_smoothing: float = Field(0.1, ge=0, lt=1)
+    max_gradient_norm: float | None = Field(5.0, gt=0)
+    averaging: float = Field(
+        0.99, ge=0, lt=1, description="Decay of the weight average that is kept; 0 is none"
+    )
+    mixed_precision: bool = Field(True, description="bf16, where the hardware has it")
+    seed: int = Field(0, ge=0)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's share of a step."""
+
+    features: Tensor  # [clips, frames, regions, channels]
+    lengths: Tensor
+    tree: CaptionTree
+    caption_weight: float  # of each caption in the loss
+
+    @classmethod
+    def of(
+        cls,
+        clips: Sequence[Tensor],
+        captions_by_clip: Sequence[Sequence[Sequence[int]]],
+        caption_weight: float,
+        device: torch.device,
+    ) -> "Batch":
+        features, lengths = pad_clips(clips)
+        if device.type == "cuda":
+            features = features.pin_memory()
+        return cls(features, lengths, CaptionTree(captions_by_clip, device), caption_weight)
+
+
+def word_losses(log_probabilities: Tensor, tree: CaptionTree, label_smoothing: float = 0) -> Tensor:
+    losses = -log_probabilities[tree.token_rows, tree.targets]
+    if label_smoothing:
+        losses = losses.lerp(-log_probabilities.mean(1)[tree.token_rows], label_smoothing)
+    return losses
+
+
+class Learner:
+    """A model with its optimizer, and `kept`: the weights that are validated and saved."""
+
+    def __init__(self, model: CaptionModel, config: TrainConfig, distributed: bool = False) -> None:
+        self.model, self.config, self.steps = model, config, 0
+        self.kept = copy.deepcopy(model).requires_grad_(False) if config.averaging else model
+        # Adam's weight decay is the gradient of the L2 term, without the cost of computing that term.
+        self.optimizer = torch.optim.Adam(
+            model.parameters(), config.learning_rate, weight_decay=2 * config.l2, fused=True
+        )
+        self.forward = (
+            nn.parallel.DistributedDataParallel(model, broadcast_buffers=False) if distributed else model
+        )
+
+    def step(self, batch: Batch) -> Tensor:
+        self.model.train()
+        with mixed_precision(self.model.device, self.config.mixed_precision):
+            log_probabilities = self.forward(batch.features, batch.lengths, batch.tree)
+        loss = (
+            word_losses(log_probabilities, batch.tree, self.config.label_smoothing).sum()
+            * batch.caption_weight
+        )
+        self.optimizer.zero_grad()
+        loss.backward()
+        if self.config.max_gradient_norm:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.config.max_gradient_norm)
+        self.optimizer.step()
+        self.steps += 1
+        if self.config.averaging:
+            # The average starts short, or it would long remember the random weights.
+            decay = min(self.config.averaging, self.steps / (self.steps + 4))
+            update = torch.optim.swa_utils.get_ema_multi_avg_fn(decay)
+            update(list(self.kept.parameters()), list(self.model.parameters()), None)
+        return loss.detach()

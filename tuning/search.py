@@ -1,0 +1,134 @@
+"""Ray Tune: Optuna proposes trials, and ASHA stops the weak ones early."""
+
+import logging
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import optuna
+import ray.tune
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from captioning.errors import ReelcapError
+from captioning.progress import progress_bar, say
+from training.batches import TrainingData
+from training.team import Team
+from tuning.config import Range, TuneConfig
+from tuning.space import Point, Space
+from tuning.trials import read_trials, run_trial
+
+MAX_FAILURES = 3
+
+
+def run_trials(
+    space: Space, config: TuneConfig, data: TrainingData, regions: int, run: str, team: Team, at_once: int
+) -> bool:
+    """Leaves each trial in `run/trials`, where earlier ones are resumed. False if time ran out first."""
+    first = space.first_points(regions)
+    told = [space.within_ranges(point) for point in first]
+    earlier = [trial.point for trial in read_trials(run) if trial.point not in told]
+    longest = max(space.recipe_at(point, regions).train.epochs for point in first)
+    rungs = [rung for step in range(32) if (rung := config.grace_epochs * config.reduction**step) < longest]
+
+    def trial(point: Point, data: TrainingData) -> None:
+        exact = first[told.index(point)] if point in told else point
+        run_trial(point, space.recipe_at(exact, regions), data, run, team, rungs)
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    sampler = OptunaSearch(
+        {name: _distribution(values) for name, values in space.values.items()},
+        metric="cider",
+        mode="max",
+        points_to_evaluate=told + earlier,
+        # Another seed after an interruption, or the same points would be drawn again.
+        seed=space.recipe.train.seed + len(earlier),
+    )
+    scheduler = ASHAScheduler(
+        "epoch",
+        metric="cider",
+        mode="max",
+        max_t=max(rungs, default=config.grace_epochs) + 1,
+        grace_period=config.grace_epochs,
+        reduction_factor=config.reduction,
+        stop_last_trials=False,
+    )
+    # A trial on several workers holds nothing itself; Ray Train asks for them.
+    resources = {"cpu": team.cpus, "gpu": team.gpus} if team.workers == 1 else {"cpu": 0.001, "gpu": 0}
+    with (
+        tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True) as scratch,
+        progress_bar("Trials", config.trials) as update,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        watcher, started = _Watcher(update), time.monotonic()
+        results = ray.tune.Tuner(
+            ray.tune.with_resources(ray.tune.with_parameters(trial, data=data), resources),
+            tune_config=ray.tune.TuneConfig(
+                search_alg=sampler,
+                scheduler=scheduler,
+                num_samples=config.trials,
+                max_concurrent_trials=at_once,
+                time_budget_s=config.minutes and 60 * config.minutes,
+                reuse_actors=True,
+            ),
+            run_config=ray.tune.RunConfig(
+                storage_path=scratch,
+                failure_config=ray.tune.FailureConfig(max_failures=MAX_FAILURES),
+                stop=watcher.stopper,
+                callbacks=[watcher],
+                verbose=0,
+            ),
+        ).fit()
+    if watcher.stopper.fatal:
+        raise ReelcapError(watcher.stopper.fatal)
+    if results.errors:
+        raise ReelcapError(
+            f"a trial failed {MAX_FAILURES + 1} times: {str(results.errors[0]).splitlines()[-1]}"
+        )
+    if watcher.ended < config.trials and not (
+        config.minutes and time.monotonic() - started >= 60 * config.minutes
+    ):
+        raise KeyboardInterrupt  # Tune catches Ctrl-C and returns as if it had finished
+    return watcher.ended == config.trials
+
+
+def _distribution(values: list[Any] | Range) -> BaseDistribution:
+    if isinstance(values, list):
+        return CategoricalDistribution(values)
+    if isinstance(values.low, int) and isinstance(values.high, int):
+        return IntDistribution(values.low, values.high, log=values.log)
+    return FloatDistribution(values.low, values.high, log=values.log)
+
+
+class _StopOnFatal(ray.tune.Stopper):
+    """A full disk would fail every trial alike, so it ends the search, which can be resumed."""
+
+    fatal: str | None = None
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self.fatal = self.fatal or result.get("fatal")
+        return self.stop_all()
+
+    def stop_all(self) -> bool:
+        return self.fatal is not None
+
+
+class _Watcher(ray.tune.Callback):
+    def __init__(self, update: Callable[..., None]) -> None:
+        self.update, self.stopper, self.ended = update, _StopOnFatal(), 0
+
+    def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self.ended += 1
+        self.update(completed=self.ended)
+        result = trial.last_result
+        order = trial.config.get("model.order", "")
+        say(
+            f"Trial {trials.index(trial) + 1} {order}: validation CIDEr {result['cider']:.1f}, {result['epoch']} epochs"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its settings, and a progress bar cannot be pickled
