@@ -27,7 +27,9 @@ class Saliency:
     words: list[str]
     by_frame: np.ndarray  # [words, frames]
     by_region: np.ndarray | None  # [words, frames, regions]
-    attention: np.ndarray  # [words, frames, regions or 1]: the decoder's weights, which sum to 1 for each word
+    attention: (
+        np.ndarray
+    )  # [words, frames, regions or 1]: the decoder's weights, which sum to 1 for each word
 
 
 @torch.no_grad()
@@ -50,7 +52,9 @@ def saliency(describer: Describer, features: Tensor, sentence: str) -> Saliency:
     weights = [attended.place_weights() for _, attended in steps][:-1]
     uniform = torch.ones_like(video.values[..., 0])
     attention = torch.cat([uniform if weight is None else weight for weight in weights])
-    return Saliency(words, by_frame, by_region, (attention / attention.sum((1, 2), keepdim=True)).cpu().numpy())
+    return Saliency(
+        words, by_frame, by_region, (attention / attention.sum((1, 2), keepdim=True)).cpu().numpy()
+    )
 
 
 def _probe(model: CaptionModel, probes: Tensor, ids: list[int]) -> np.ndarray:

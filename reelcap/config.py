@@ -17,7 +17,7 @@ from tuning.config import TuneConfig
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 DEFAULT_PRESET = "fast"
 
-Overrides = Mapping[str, Any] | Sequence[str]
+Overrides = Mapping[str, Any] | Sequence[str | tuple[str, Any]]
 
 
 class Config(Recipe):
@@ -34,14 +34,19 @@ def load_config(
 ) -> Config:
     from_file = _read_yaml(file) if file else {}
     named_in_file = from_file.pop("preset", DEFAULT_PRESET)
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_pair, overrides)
     sections = Config().model_dump()
-    for name, value in [*_preset_pairs(preset or named_in_file), *from_file.items(), *pairs]:
+    for name, value in [*_preset_pairs(preset or named_in_file), *from_file.items(), *as_pairs(overrides)]:
         _assign(sections, str(name), value)
     try:
         return Config.model_validate(sections)
     except ValidationError as error:
         raise ReelcapError(describe_error(error, Config)) from error
+
+
+def as_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    return [_parse_pair(pair) if isinstance(pair, str) else pair for pair in overrides]
 
 
 def _preset_pairs(preset: Any) -> list[tuple[str, Any]]:

@@ -8,7 +8,7 @@ from captioning.datasets.clips import Dataset
 from captioning.describer import Describer
 from captioning.features.extractor import resolve_streams
 from captioning.features.store import FeatureStore, StoredFeatures
-from captioning.metrics.scores import score_captions
+from captioning.metrics.scores import score_each
 from captioning.model.network import check_model
 from captioning.model_folder import write_model
 from captioning.progress import say
@@ -75,14 +75,12 @@ def finish(run: Run, describer: Describer) -> Outcome:
             strict=True,
         )
     )
-    metrics: dict[str, Any] = {}
-    for split in ("val", "test"):
-        clips = run.prepared.dataset.split(split)
-        metrics[split] = (
-            score_captions([captions[clip.id] for clip in clips], [clip.captions for clip in clips])
-            if clips
-            else None
-        )
+    splits = {name: clips for name in ("val", "test") if (clips := run.prepared.dataset.split(name))}
+    sets = [
+        ([captions[clip.id] for clip in clips], [clip.captions for clip in clips])
+        for clips in splits.values()
+    ]
+    metrics = {"val": None, "test": None} | dict(zip(splits, score_each(sets), strict=True))
     streams = list(run.prepared.features.streams)
     write_model(f"{run.folder}/model", describer, streams, run.config.features, run.config.text, metrics)
     storage.write_json(f"{run.folder}/metrics.json", metrics)

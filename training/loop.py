@@ -15,6 +15,7 @@ from captioning.model.config import FeatureShape
 from captioning.model.network import CaptionModel
 from training.batches import TrainingData, load_batches, plan_epoch
 from training.checkpoint import Checkpoint, Epoch, best_epoch
+from training.curves import write_curves
 from training.recipe import Recipe
 from training.step import Learner, TrainConfig
 
@@ -74,6 +75,7 @@ def fit(
         if best_epoch(history).number == number:
             best = {name: tensor.to("cpu", copy=True) for name, tensor in learner.kept.state_dict().items()}
         if rank == 0:
+            write_curves(folder, history[-1])
             Checkpoint.of(learner, best, history).write(folder)
         yield history
 

@@ -1,5 +1,7 @@
 """Ray Tune: Optuna proposes trials, and ASHA stops the weak ones early."""
 
+import contextlib
+import io
 import logging
 import tempfile
 import time
@@ -63,6 +65,7 @@ def run_trials(
         tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True) as scratch,
         progress_bar("Trials", config.trials) as update,
         warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(io.StringIO()),  # Tune's banner names folders that are about to go
     ):
         watcher, started = _Watcher(update), time.monotonic()
         results = ray.tune.Tuner(

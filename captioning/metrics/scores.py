@@ -1,6 +1,7 @@
 """The scores that reelcap reports, each with its uncertainty over the choice of clips."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,31 @@ def score_captions(
     predictions: Sequence[str], references: Sequence[Sequence[str]], meteor: bool = True
 ) -> dict[str, Any]:
     """`predictions[i]` against `references[i]`, times 100. A METEOR that is not computed is None."""
-    candidates, captions = _tokenized(predictions, references)
+    return score_each([(predictions, references)], meteor)[0]
+
+
+def score_each(
+    sets: Sequence[tuple[Sequence[str], Sequence[Sequence[str]]]], meteor: bool = True
+) -> list[dict[str, Any]]:
+    """Like `score_captions` for each pair, but Java, which takes ten seconds to start, starts once."""
+    tokenized = [_tokenized(predictions, references) for predictions, references in sets]
+    counts = None
+    if meteor and sets:
+        counts = meteor_statistics(*(list(chain(*column)) for column in zip(*tokenized, strict=True)))
+    ends = np.cumsum([len(predictions) for predictions, _ in sets])
+    return [
+        _scores(candidates, captions, None if counts is None else counts[end - len(candidates) : end])
+        for (candidates, captions), end in zip(tokenized, ends, strict=True)
+    ]
+
+
+def _scores(
+    candidates: list[list[str]], captions: list[list[list[str]]], meteor_counts: np.ndarray | None
+) -> dict[str, Any]:
     # Statistics with a row a clip, and the function from their sum to a score.
     metrics: dict[str, tuple[np.ndarray | None, Callable[[np.ndarray], np.ndarray]]] = {
         "bleu4": (bleu_statistics(candidates, captions), bleu),
-        "meteor": (meteor_statistics(candidates, captions) if meteor else None, meteor_score),
+        "meteor": (meteor_counts, meteor_score),
         "rouge_l": (np.array(list(map(rouge_l, candidates, captions))), lambda total: total / len(captions)),
         "cider": (_ciders(candidates, captions), lambda total: total / len(captions)),
     }

@@ -1,7 +1,7 @@
 """Commands that take a data set and settings."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -93,30 +93,6 @@ def fit(
         if scores:
             print(f"{split}\n{format_scores(scores)}\n")
     print(f"Model: {out}/model\nReport: {out}/report.html")
-
-
-@app.command()
-def reproduce(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="orders, beams or backbones.")],
-    captions: Captions,
-    out: Out,
-    videos: Videos = None,
-    columns: Columns = None,
-    features: Features = None,
-    reduced: Annotated[
-        bool, typer.Option("--reduced", help="A size for a laptop, not the published one.")
-    ] = False,
-    seeds: Annotated[int, typer.Option(min=1, help="Runs for each row.")] = 3,
-    settings: Set = None,
-    address: Address = None,
-) -> None:
-    """Build one of the papers' tables, beside the published figures."""
-    data = {"videos": videos, "captions": captions, "columns": column_names(columns), "features": features}
-    print(
-        reelcap.reproduce(
-            table, **data, out=out, reduced=reduced, seeds=seeds, settings=settings or [], address=address
-        )
-    )
 
 
 def _common(

@@ -1,0 +1,14 @@
+# att-bil-sl-lite at a size that trains on two cores in minutes. It shares its features with stc-reduced.
+preset: att-bil-sl-lite
+features: {frames: 4, grid: 2, whole_frame: false}
+text: {min_count: 4, max_words: 20}
+model:
+  standardize: true
+  channels: 192
+  hidden: 192
+  embedding: 96
+  attention_width: 48
+  dropout: 0.3
+  feature_dropout: 0.3
+train: {epochs: 8, patience: 2, batch_captions: 128, captions_per_clip: 5, learning_rate: 0.004, l2: 0.00001, averaging: 0.99}
+search: {length_penalty: 1}

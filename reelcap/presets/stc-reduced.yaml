@@ -1,0 +1,15 @@
+# stc at a size that trains on two cores in minutes.
+preset: stc
+features: {frames: 4, grid: 2}
+text: {keep_punctuation: false}
+model:
+  standardize: true
+  channels: 192
+  hidden: 192
+  embedding: 96
+  attention_width: 48
+  channel_attention_width: 8
+  dropout: 0.3
+  feature_dropout: 0.3
+train: {epochs: 8, patience: 2, batch_captions: 128, captions_per_clip: 5, learning_rate: 0.004, l2: 0.00001, averaging: 0.99}
+search: {length_penalty: 1}
