@@ -1,6 +1,6 @@
 """A video file in, a caption out, with no Ray."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor
 
@@ -11,7 +11,9 @@ from captioning.features.streams import join
 from captioning.model_folder import Manifest, read_model
 from captioning.search import SearchConfig
 from captioning.video.frames import Frames, sample_frames
-from captioning.video.limits import VideoError
+from captioning.video.isolated import IsolatedDecoder
+from captioning.video.limits import DEFAULT_LIMITS, Limits, VideoError
+from captioning.video.segments import Segment
 
 
 class Captioner:
@@ -19,14 +21,15 @@ class Captioner:
         self.manifest, self.describer, self.backbones = manifest, describer, backbones
 
     @classmethod
-    def load(cls, model: storage.Location) -> "Captioner":
+    def load(cls, model: storage.Location, spare: Sequence[Backbone] = ()) -> "Captioner":
+        """Backbones in `spare` that fit the model are shared, not loaded again."""
         manifest, describer = read_model(model)
-        bundled = manifest.backbone_weights(model)
-        return cls(
-            manifest,
-            describer,
-            [Backbone.load(stream, bundled.get(stream.backbone)) for stream in manifest.streams],
-        )
+        bundled, loaded = manifest.backbone_weights(model), {backbone.stream: backbone for backbone in spare}
+        backbones = [
+            loaded.get(stream) or Backbone.load(stream, bundled.get(stream.backbone))
+            for stream in manifest.streams
+        ]
+        return cls(manifest, describer, backbones)
 
     def caption(self, video: storage.Location, search: SearchConfig | None = None) -> str:
         return self.describer.describe([self.features(video)], search)[0][0].text
@@ -41,6 +44,11 @@ class Captioner:
     def sample(self, path: str, decode: Callable[..., Frames] = sample_frames) -> list[Frames]:
         """The frames that each backbone needs from a local file."""
         return [backbone.sample(decode, path) for backbone in self.backbones]
+
+    def scan(self, path: str, decoder: IsolatedDecoder, limits: Limits = DEFAULT_LIMITS) -> Iterator[Segment]:
+        """A local file shot by shot. Each segment's frames are as `sample` gives them."""
+        samplings = [(backbone.stream.frames, backbone.size, backbone.window) for backbone in self.backbones]
+        return decoder.scan(path, samplings, limits)
 
     def embed(self, clips: Sequence[list[Frames]]) -> list[Tensor]:
         streams = [
