@@ -20,7 +20,9 @@ AS_PUBLISHED = {
     "feature_dropout": 0,
     "embedding": 512,
 }
-TRAIN = TrainConfig(learning_rate=1e-3, l2=5e-5, label_smoothing=0, max_gradient_norm=None, averaging=0)
+TRAIN = TrainConfig(
+    learning_rate=1e-3, adam_beta2=0.999, l2=5e-5, label_smoothing=0, max_gradient_norm=None, averaging=0
+)
 
 
 def stc(order="S-C-T"):

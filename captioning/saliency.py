@@ -45,7 +45,8 @@ def saliency(describer: Describer, features: Tensor, sentence: str) -> Saliency:
     by_frame = _probe(model, values.view(frames, 1, regions, channels), ids)
     by_region = None
     if regions > 1:
-        by_region = _probe(model, values.view(-1, 1, 1, channels), ids).reshape(-1, frames, regions)
+        local = model.embed(_without_whole_frame(padded, model), lengths)
+        by_region = _probe(model, local.view(-1, 1, 1, channels), ids).reshape(-1, frames, regions)
 
     video = model.relate(values, lengths)
     steps = model.follow(video, CaptionTree([[ids]], model.device))
@@ -55,6 +56,14 @@ def saliency(describer: Describer, features: Tensor, sentence: str) -> Saliency:
     return Saliency(
         words, by_frame, by_region, (attention / attention.sum((1, 2), keepdim=True)).cpu().numpy()
     )
+
+
+def _without_whole_frame(features: Tensor, model: CaptionModel) -> Tensor:
+    """The last channels, where they are the same in all regions, describe the whole frame. A region's probe gets
+    the training mean there, or it would hold the answer wherever it lay."""
+    same = (features == features[:, :, :1]).flatten(0, 2).all(0)
+    whole = same.flip(0).cummin(0).values.flip(0)
+    return torch.where(whole, model.feature_mean.cpu() if model.config.standardize else 0, features)
 
 
 def _probe(model: CaptionModel, probes: Tensor, ids: list[int]) -> np.ndarray:

@@ -109,7 +109,10 @@ def test_a_step_descends_the_papers_loss_with_its_l2_term():
     config = TrainConfig(
         l2=0.05, label_smoothing=0, max_gradient_norm=None, averaging=0, mixed_precision=False
     )
-    learner, optimizer = Learner(ours, config), torch.optim.Adam(plain.parameters(), config.learning_rate)
+    learner, optimizer = (
+        Learner(ours, config),
+        torch.optim.Adam(plain.parameters(), config.learning_rate, (0.9, config.adam_beta2)),
+    )
     for _ in range(3):
         learner.step(Batch.of(clips, CAPTIONS, 1 / 8, CPU))
         optimizer.zero_grad()

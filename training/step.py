@@ -24,6 +24,9 @@ class TrainConfig(Settings):
     )
     max_epoch_steps: int | None = Field(None, ge=1, description="Cut each epoch short, for a trial run")
     learning_rate: float = Field(2e-3, gt=0)
+    adam_beta2: float = Field(
+        0.95, gt=0, lt=1, description="Lower leaves the plateau of early training sooner"
+    )
     l2: float = Field(1e-5, ge=0, description="The weight of the squared norm of all parameters in the loss")
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     max_gradient_norm: float | None = Field(5.0, gt=0)
@@ -72,11 +75,13 @@ class Learner:
         self.kept = copy.deepcopy(model).requires_grad_(False) if config.averaging else model
         # Adam's weight decay is the gradient of the L2 term, without the cost of computing that term.
         self.optimizer = torch.optim.Adam(
-            model.parameters(), config.learning_rate, weight_decay=2 * config.l2, fused=True
+            model.parameters(),
+            config.learning_rate,
+            (0.9, config.adam_beta2),
+            weight_decay=2 * config.l2,
+            fused=True,
         )
-        self.forward = (
-            nn.parallel.DistributedDataParallel(model, broadcast_buffers=False) if distributed else model
-        )
+        self.forward = nn.parallel.DistributedDataParallel(model) if distributed else model
 
     def step(self, batch: Batch) -> Tensor:
         self.model.train()

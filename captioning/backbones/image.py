@@ -1,8 +1,12 @@
 """Image networks from timm. Each gives a whole-frame embedding and a feature map."""
 
+import inspect
+from typing import Any
+
 import timm
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from timm.layers import BatchNormAct2d, ConvNormAct
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
@@ -11,15 +15,12 @@ from torch.nn.utils import fuse_conv_bn_eval
 class ImageNetwork(nn.Module):
     window = 1
 
-    def __init__(self, architecture: str, weights_file: str | None, **options: int) -> None:
+    def __init__(self, architecture: str, weights_file: str | None, **options: Any) -> None:
         """No weights file means random weights, which only benchmarks ask for."""
         super().__init__()
-        self.network = timm.create_model(
-            architecture,
-            pretrained=weights_file is not None,
-            pretrained_cfg_overlay={"file": weights_file, "custom_load": False},
-            **({"num_classes": 0} | options),
-        ).eval()
+        self.network: Any = timm.create_model(architecture, **({"num_classes": 0} | options)).eval()
+        if weights_file is not None:
+            _load_every_weight(self.network, weights_file)
         settings = timm.data.resolve_model_data_config(self.network)
         self.size: int = settings["input_size"][-1]
         self.mean = nn.Buffer(torch.tensor(settings["mean"]).view(3, 1, 1))
@@ -47,7 +48,8 @@ class ClipNetwork(ImageNetwork):
     """
 
     def __init__(self, architecture: str, weights_file: str | None) -> None:
-        super().__init__(architecture, weights_file, num_classes=512)
+        # On no device, to skip seconds of drawing random weights that the file then replaces.
+        super().__init__(architecture, weights_file, num_classes=512, device="meta" if weights_file else None)
         self.last_block = self.network.blocks.pop(-1)
         self.last_norm, self.network.norm = self.network.norm, nn.Identity()
 
@@ -68,6 +70,16 @@ class ClipNetwork(ImageNetwork):
         # CLIP was trained on directions; the length carries no meaning.
         embedded = self.network.head(self.last_norm(tokens))
         return F.rms_norm(embedded.float(), embedded.shape[-1:])
+
+
+def _load_every_weight(network: nn.Module, weights_file: str) -> None:
+    """timm's own loader leaves a weight random, with a warning, when the file lacks it."""
+    weights = load_file(weights_file)
+    if rename := getattr(inspect.getmodule(network), "checkpoint_filter_fn", None):
+        weights = rename(weights, network)
+    if missing := network.load_state_dict(weights, strict=False, assign=True).missing_keys:
+        raise KeyError(f"{len(missing)} are missing, such as {missing[0]}")
+    network.float()
 
 
 def _as_map(patches: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def _download(backbone: str) -> str:
             stem = os.path.splitext(published.hf_hub_filename or "model")[0]
             return _from_hub(published.hf_hub_id, f"{stem.replace('pytorch_', '')}.safetensors")
         if published is not None and published.url:
-            return _from_url(backbone, published.url)
+            return _from_url(backbone, str(published.url))
         cause = "none are published"
     except (OSError, RuntimeError) as error:
         cause = str(error).splitlines()[0][:120]

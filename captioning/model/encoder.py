@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from captioning.model.attention import Additive
 from captioning.model.config import ModelConfig
-from captioning.model.lstm import lstm_update
+from captioning.model.lstm import lstm_update, start_by_remembering
 from captioning.model.scores import additive_scores
 
 
@@ -18,6 +18,7 @@ class AttentiveLstm(Additive):
         self.from_frame = nn.Linear(channels, 4 * config.hidden)
         self.from_sum = nn.Linear(channels, 4 * config.hidden, bias=False)
         self.from_hidden = nn.Linear(config.hidden, 4 * config.hidden, bias=False)
+        start_by_remembering(self.from_frame.bias)
 
     def forward(self, frames: Tensor, real: Tensor) -> Tensor:
         # The sum is linear, so it is taken after the projection, which is then one product for all steps.

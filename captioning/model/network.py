@@ -46,8 +46,10 @@ class CaptionModel(nn.Module):
         if config.standardize:
             self.feature_mean = nn.Buffer(torch.zeros(shape.channels))
             self.feature_std = nn.Buffer(torch.ones(shape.channels))
-        self.feature_dropout = nn.Dropout(config.feature_dropout)
-        self.projection = nn.Linear(shape.channels, channels) if config.channels else nn.Identity()
+        self.projection = nn.Sequential()
+        if config.channels:
+            # Without the norm, Adam soon grows the output of so wide a layer until the LSTMs saturate.
+            self.projection.extend([nn.Linear(shape.channels, channels), nn.RMSNorm(channels, 1e-6, False)])
         if config.positions:
             self.time_embedding = nn.Parameter(torch.zeros(channels))
             self.region_embedding = nn.Parameter(torch.zeros(shape.regions, channels))
@@ -71,7 +73,12 @@ class CaptionModel(nn.Module):
         values = features.to(self.device, non_blocking=True).to(self.output.weight.dtype)
         if self.config.standardize:
             values = (values - self.feature_mean) / self.feature_std
-        values = self.projection(self.feature_dropout(values))
+        if self.training and self.config.feature_dropout:
+            # One mask for the whole clip: masks that differ by frame and region would average out.
+            values = values * nn.functional.dropout(
+                torch.ones_like(values[:, :1, :1]), self.config.feature_dropout
+            )
+        values = self.projection(values)
         if self.config.positions:
             # Time is a share of the clip, so it means the same for any number of frames.
             frames = torch.arange(values.shape[1], device=self.device, dtype=self.time_embedding.dtype)

@@ -2,7 +2,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from captioning import storage
 from captioning.datasets.check import ONLY_FOR_TRAINING
 from captioning.datasets.read import Captions, read_dataset
 from captioning.errors import ReelcapError
@@ -38,7 +37,7 @@ def evaluate(
         FeatureStore(store_location(features, model)), manifest.streams, manifest.whole_frame
     )
     source = FeatureConfig(
-        weights=manifest.backbone_weights(model), imported=imported and storage.absolute(imported)
+        weights=manifest.backbone_weights(model), imported=str(imported) if imported else None
     )
     # Clips missing from other splits say nothing about this one, so only their share of the count is kept.
     chosen = replace(

@@ -19,6 +19,7 @@ train:
   captions_per_clip: 16
   min_epoch_steps: 1
   learning_rate: 0.001
+  adam_beta2: 0.999
   l2: 0.00005
   label_smoothing: 0
   max_gradient_norm: null

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+
+from captioning.backbones.networks import CLIP, TIMM_NAMES, build_network
+from captioning.backbones.weights import find_weights
+from captioning.errors import ReelcapError
+from captioning.features.extractor import Backbone, resolve_streams
+from captioning.features.streams import FeatureConfig, join
+from captioning.video.frames import Frames
+
+
+def reference_output(network, pixels):
+    settings = timm.data.resolve_model_data_config(network)
+    mean, std = (torch.tensor(settings[name]).view(3, 1, 1) for name in ("mean", "std"))
+    return network.eval()((pixels[:, 0] - mean) / std)
+
+
+@torch.no_grad()
+def test_clip_gives_timms_embedding_from_the_published_weights():
+    source = {
+        "hf_hub_id": "timm/vit_base_patch32_clip_224.openai",
+        "hf_hub_filename": "open_clip_model.safetensors",
+    }
+    pixels = torch.rand(2, 1, 3, 224, 224)
+    expected = reference_output(
+        timm.create_model(TIMM_NAMES[CLIP], pretrained=True, pretrained_cfg_overlay=source), pixels
+    )
+    whole, regions = build_network(CLIP, find_weights(CLIP))(pixels)
+    torch.testing.assert_close(F.normalize(whole), F.normalize(expected), atol=1e-5, rtol=0)
+    assert regions.shape == (2, 512, 7, 7)
+
+
+@torch.no_grad()
+def test_inception_gives_the_map_before_its_last_pool_from_the_published_weights():
+    pixels = torch.rand(2, 1, 3, 299, 299)
+    expected = reference_output(
+        timm.create_model(TIMM_NAMES["inception-v3"], pretrained=True, num_classes=0), pixels
+    )
+    whole, regions = build_network("inception-v3", find_weights("inception-v3"))(pixels)
+    assert regions.shape == (2, 2048, 8, 8)
+    torch.testing.assert_close([whole, regions.mean((2, 3))], [expected, expected], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["xception", "test_vit", "test_resnet", "swin_tiny_patch4_window7_224"])
+@torch.no_grad()
+def test_a_timm_model_loads_from_a_file(name, tmp_path):
+    saved = timm.create_model(TIMM_NAMES.get(name, name))
+    save_file(saved.state_dict(), tmp_path / "weights.safetensors")
+    saved.reset_classifier(0)
+    network = build_network(name, find_weights(name, str(tmp_path / "weights.safetensors")))
+    pixels = torch.rand(1, 1, 3, network.size, network.size)
+    whole, regions = network(pixels)
+    torch.testing.assert_close(whole, reference_output(saved, pixels), atol=1e-4, rtol=1e-4)
+    assert regions.shape[1] == whole.shape[1] and regions.shape[2] == regions.shape[3] > 1
+
+
+def test_there_is_no_fallback_to_random_weights(tmp_path, monkeypatch):
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "other.safetensors")
+    torch.save({}, tmp_path / "pickled.pt")
+    with pytest.raises(ReelcapError, match="do not fit its architecture"):
+        build_network("test_resnet", str(tmp_path / "other.safetensors"))
+    with pytest.raises(ReelcapError, match="pickled weights are not opened"):
+        find_weights("test_resnet", str(tmp_path / "pickled.pt"))
+    with pytest.raises(ReelcapError, match="the nearest is 'inception-v3'"):
+        find_weights("inception-3")
+    monkeypatch.setenv("REELCAP_WEIGHTS", str(tmp_path))
+    with pytest.raises(ReelcapError, match="no weights for xception"):
+        find_weights("xception")
+
+
+def test_other_weights_are_another_stream_and_regions_go_row_by_row(tmp_path):
+    config = FeatureConfig(
+        backbones=["test_convnext"], weights={"test_convnext": str(tmp_path / "w.safetensors")}
+    )
+    streams = []
+    for _ in range(2):
+        save_file(timm.create_model("test_convnext").state_dict(), tmp_path / "w.safetensors")
+        streams += resolve_streams(config)
+    assert streams[0] != streams[1]
+    backbone = Backbone.load(streams[1], config.weights["test_convnext"])
+    pixels = np.zeros((2, 1, backbone.size, backbone.size, 3), np.uint8)
+    pixels[1, 0, :30, -30:] = 255
+    regions = backbone.embed([Frames(pixels, [0, 1])])[0]["regions"].float()
+    assert (regions[1] - regions[0]).norm(dim=1).argmax() == 1
+
+
+def test_streams_are_joined_frame_by_frame():
+    first = {"whole": torch.tensor([[1], [2]]), "regions": torch.tensor([[[3], [4]], [[5], [6]]])}
+    motion = {"whole": torch.tensor([[7], [8]])}
+    assert join([first, motion], True).tolist() == [[[3, 1, 7], [4, 1, 7]], [[5, 2, 8], [6, 2, 8]]]
+    assert join([first, motion], False).tolist() == [[[3, 7], [4, 7]], [[5, 8], [6, 8]]]
+    assert join([{"whole": first["whole"]}, motion], False).tolist() == [[[1, 7]], [[2, 8]]]
