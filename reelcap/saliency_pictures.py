@@ -11,7 +11,7 @@ from captioning.pictures import side_by_side
 from captioning.saliency import Saliency
 
 LEGEND = (
-    "Colour over the frames: saliency of each region, from blue (none) to red. Orange bar: saliency of the whole frame.\n"
+    "Colour over the frames: saliency of each region, from blue to red. Orange bar: saliency of the frame.\n"
     "Blue bar: the attention that the frame got. Last picture: the attention within the frame that got the most."
 )
 BAR_PIXELS = 6

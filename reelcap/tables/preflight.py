@@ -40,7 +40,8 @@ def preflight(
     training = max(seeds * sum(each) / at_once, *each)
     say(
         f"About {extraction / 3600:.1f} hours of extraction and at most {training / 3600:.1f} hours of training, "
-        f"less with early stopping; {feature_bytes / 1e9:.1f} GB of features and {checkpoint_bytes / 1e9:.1f} GB of checkpoints"
+        f"less with early stopping; {feature_bytes / 1e9:.1f} GB of features "
+        f"and {checkpoint_bytes / 1e9:.1f} GB of checkpoints"
     )
     _require_space({store.root: feature_bytes, run: checkpoint_bytes})
 
