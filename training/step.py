@@ -15,7 +15,7 @@ from captioning.settings import Settings
 
 
 class TrainConfig(Settings):
-    epochs: int = Field(20, ge=1, description="The most; early stopping usually ends a run sooner")
+    epochs: int = Field(10, ge=1, description="The most; early stopping usually ends a run sooner")
     patience: int = Field(3, ge=1, description="Epochs without a better validation CIDEr before stopping")
     batch_captions: int = Field(128, ge=1, description="Over all workers together")
     captions_per_clip: int = Field(5, ge=1, description="How many of a clip's captions share it in a batch")
@@ -23,7 +23,7 @@ class TrainConfig(Settings):
         30, ge=1, description="A small data set is passed over again to fill an epoch"
     )
     max_epoch_steps: int | None = Field(None, ge=1, description="Cut each epoch short, for a trial run")
-    learning_rate: float = Field(2e-3, gt=0)
+    learning_rate: float = Field(3e-3, gt=0)
     adam_beta2: float = Field(
         0.95, gt=0, lt=1, description="Lower leaves the plateau of early training sooner"
     )

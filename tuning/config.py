@@ -24,12 +24,12 @@ DEFAULT_SPACE: dict[str, list[Any] | Range | None] = {
     "model.dropout": Range(low=0.1, high=0.6),
     "train.l2": Range(low=1e-6, high=1e-3, log=True),
     "train.label_smoothing": Range(low=0, high=0.2),
-    "train.learning_rate": Range(low=5e-4, high=5e-3, log=True),
+    "train.learning_rate": Range(low=1e-3, high=8e-3, log=True),
 }
 
 
 class TuneConfig(Settings):
-    trials: int = Field(12, ge=1)
+    trials: int = Field(10, ge=1)
     minutes: float | None = Field(None, gt=0, description="Stop the trials after this long")
     space: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = Field(
         DEFAULT_SPACE, description="Choices or a range, by setting; null leaves a setting as it is"

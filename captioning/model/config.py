@@ -21,12 +21,12 @@ class ModelConfig(Settings):
     )
     channels: int | None = Field(256, ge=1, description="Project features to this width; null keeps them")
     positions: bool = Field(True, description="Add embeddings of a feature's time and region")
-    hidden: int = Field(384, ge=1)
-    embedding: int = Field(192, ge=1)
+    hidden: int = Field(256, ge=1)
+    embedding: int = Field(128, ge=1)
     attention_width: int = Field(64, ge=1)
     channel_attention_width: int = Field(8, ge=1)
     dropout: float = Field(0.4, ge=0, lt=1)
-    feature_dropout: float = Field(0.2, ge=0, lt=1)
+    feature_dropout: float = Field(0.25, ge=0, lt=1)
 
     @field_validator("order")
     @classmethod
