@@ -1,5 +1,6 @@
 """Files by location, which is a local path or an `s3://` URL."""
 
+import errno
 import hashlib
 import json
 import os
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from captioning.errors import ReelcapError
 
 Location = str | os.PathLike[str]
 
@@ -27,11 +30,13 @@ def absolute(location: Location) -> str:
 
 
 def filesystem(location: Location) -> Any:
-    import fsspec  # not at the top: models, search and backbones import on a machine without it
-
+    # Not at the top: models, search and backbones import on a machine without these.
     if is_remote(location):
-        # Other workers write while we read, so cached listings go stale.
-        return fsspec.filesystem("s3", use_listings_cache=False)
+        from captioning import s3
+
+        return s3.connect()
+    import fsspec
+
     return fsspec.filesystem("file", auto_mkdir=True)
 
 
@@ -43,9 +48,9 @@ def names_in(folder: Location) -> list[str]:
     """Names of the finished files directly in a folder; none where the folder is missing."""
     try:
         if is_remote(folder):
-            names = [os.path.basename(path) for path in filesystem(folder).ls(folder, detail=False)]
+            names = [os.path.basename(path) for path in filesystem(folder).ls(absolute(folder))]
         else:
-            names = os.listdir(folder)
+            names = os.listdir(absolute(folder))
     except FileNotFoundError:
         return []
     return [name for name in names if not name.endswith(PARTIAL_SUFFIX)]
@@ -61,13 +66,34 @@ def write_bytes(location: Location, content: bytes) -> None:
         filesystem(location).pipe_file(absolute(location), content)
         return
     target = Path(absolute(location))
-    target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    with writing_in(target.parent):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file)  # or a power cut could keep the name and lose the content
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_in(folder: Location) -> Iterator[None]:
+    """The system's error for a full disk does not say which disk."""
     try:
-        partial.write_bytes(content)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise ReelcapError(
+            f"the disk that holds {folder} is full; free some space, then run the same command again"
+        ) from error
+
+
+def remove(location: Location) -> None:
+    filesystem(location).rm_file(absolute(location))
 
 
 def read_json(location: Location) -> Any:
@@ -85,7 +111,8 @@ def local_copy(location: Location) -> Iterator[str]:
         yield absolute(location)
         return
     with tempfile.NamedTemporaryFile(prefix="reelcap-", suffix=Path(location).suffix) as copy:
-        filesystem(location).get_file(absolute(location), copy.name)
+        with writing_in(tempfile.gettempdir()):
+            filesystem(location).get_file(absolute(location), copy.name)
         yield copy.name
 
 

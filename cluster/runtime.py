@@ -3,115 +3,157 @@
 import contextlib
 import logging
 import os
-import secrets
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import socket
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from unittest import mock
 
 from captioning import storage
 from captioning.errors import ReelcapError
+from cluster.embedded import private_ray
+from cluster.environment import RAY_SETTINGS, worker_locations, worker_variables
+from cluster.nodes import SCALING_VARIABLE, possible_nodes
+from training.failures import last_line
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Locations = Mapping[str, storage.Location | None]  # by the option that names them
 
-WORKER_ENVIRONMENT = {
-    # Fresh pages are dear on virtual machines, so freed memory is kept for the next tensor.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-    # Threads that spin for long while another program wants a core made training 100 times slower.
-    "GOMP_SPINCOUNT": "5000",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-}
-LOCATION_VARIABLES = ("REELCAP_WEIGHTS", "REELCAP_PLUGIN")
-EMBEDDED_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes Ray use the loopback address
-    "RAY_AUTH_MODE": "token",
-}
+CODE_FOLDER = Path(__file__).parents[1]
+CONNECT_SECONDS = 10
 
 
 class Cluster:
     """Ray for one command. An embedded Ray starts only once a stage needs it, and stops with the command."""
 
     def __init__(self, address: str | None = None) -> None:
-        self.address = address or os.environ.get("RAY_ADDRESS")
+        address = address or os.environ.get("RAY_ADDRESS")
+        self.address = None if address == "local" else address
         self.started = False
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if self.address:
-            self.start()
+        if self.address or _ray_is_running():
+            with self._cleanup:  # closes only if the start fails
+                self.start()
+                started = self._cleanup.pop_all()
+            self._cleanup = started
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._cleanup.close()
+        if self.started:
+            from ray.exceptions import RayError, RayTaskError
+
+            if isinstance(error, RayError) and not isinstance(error, RayTaskError):
+                raise ReelcapError(f"Ray gave up ({last_line(error)}); the same command resumes") from error
 
     def start(self) -> None:
-        import ray
-
-        self.started = True
-        if ray.is_initialized():
+        if self.started:
             return
-        if not self.address:
-            self._cleanup.enter_context(_private_ray())
-        locations = {
-            name: storage.absolute(os.environ[name]) for name in LOCATION_VARIABLES if os.environ.get(name)
-        }
-        # Ray puts the current folder on its workers' import path, where a user's training.py would hide ours.
-        with contextlib.chdir(Path(__file__).parents[1]):
-            try:
-                ray.init(
-                    self.address or "local",
-                    include_dashboard=None if self.address else False,
-                    runtime_env={"env_vars": WORKER_ENVIRONMENT | locations},
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                )
-            except ConnectionError as error:
-                raise ReelcapError(f"cannot reach a Ray cluster at {self.address}") from error
-        self._cleanup.callback(ray.shutdown)
+        self._cleanup.enter_context(mock.patch.dict(os.environ, RAY_SETTINGS))
+        if not _ray_is_running():
+            self._connect()
+        self.started = True
+        if not any(node.cpus for node in possible_nodes()):
+            raise ReelcapError(
+                f"no node of the cluster has a CPU to work on; add one, or say in {SCALING_VARIABLE} "
+                "what its autoscaler can start"
+            )
+        if self.address:
+            from cluster.sharing import require_shared
+            from cluster.waiting import report_waiting
+
+            self._cleanup.enter_context(report_waiting())
+            require_shared(worker_locations(), {})
+
+    def require_shared(self, read: Locations, written: Locations) -> None:
+        """Refuses a local path that some node cannot see."""
+        if self.started:
+            from cluster.sharing import require_shared
+
+            require_shared(_absolute(read), _absolute(written))
 
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item], threads: int = 1
     ) -> Iterator[Result]:
         """In order: as Ray tasks where Ray runs, so that no video or feature passes through the driver."""
-        if not self.started:
-            with ThreadPoolExecutor(threads) as pool:
-                yield from pool.map(function, items)
-            return
+        if self.started:
+            yield from _as_tasks(function, items)
+        elif threads == 1:
+            yield from map(function, items)
+        else:
+            with ThreadPool(threads) as pool:  # unlike an executor's, its threads do not hold up Ctrl-C
+                yield from pool.imap(function, items)
+
+    def _connect(self) -> None:
+        if self.address:
+            _require_reachable(self.address)
+        else:
+            self._cleanup.enter_context(private_ray())
         import ray
 
-        task, shared = ray.remote(lambda function, item: function(item)), ray.put(function)
-        for result in [task.remote(shared, item) for item in items]:
+        self._cleanup.callback(ray.shutdown)
+        variables = worker_variables()
+        # Workers import from the current folder, where a user's training.py would hide ours.
+        with contextlib.chdir(CODE_FOLDER), _quiet_driver():
             try:
-                yield ray.get(result)
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from error
+                ray.init(
+                    self.address or "local",
+                    include_dashboard=None if self.address else False,
+                    runtime_env={"env_vars": variables},
+                    logging_level=logging.CRITICAL,
+                    log_to_driver=False,
+                )
+            except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                action = f"join the Ray cluster at {self.address}" if self.address else "start Ray"
+                raise ReelcapError(f"cannot {action}: {' '.join(str(error).split())[:400]}") from error
 
 
 @contextlib.contextmanager
-def _private_ray() -> Iterator[None]:
-    """While this is open, a Ray that starts listens on loopback, has a token and asks nothing of any host."""
-    from ray._private import ray_constants, services
+def _quiet_driver() -> Iterator[None]:
+    """Ray prints warnings and lost workers among our results. The nodes' own logs still have them."""
+    from ray._private import worker
 
-    start_process = services.start_ray_process
-    with tempfile.TemporaryDirectory(prefix="reelcap-") as home:
-        # The dashboard process asks the cloud metadata addresses where it runs, unless its home says so.
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    connect = mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal")(worker.connect)
+    with mock.patch.multiple(worker, connect=connect, listen_error_messages=lambda *arguments: None):
+        yield
 
-        def start_with_home(command: list[str], process_type: str, *rest: Any, **options: Any) -> Any:
-            if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
-                options["env_updates"] = (options.get("env_updates") or {}) | {"HOME": home}
-            return start_process(command, process_type, *rest, **options)
 
-        # Ray keeps the first token that it sees for the life of the process. Without one, it writes ~/.ray.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        with (
-            mock.patch.dict(os.environ, EMBEDDED_ENVIRONMENT),
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            mock.patch.object(services, "start_ray_process", start_with_home),
-        ):
-            yield
+def _ray_is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _absolute(locations: Locations) -> dict[str, str]:
+    return {option: storage.absolute(location) for option, location in locations.items() if location}
+
+
+def _require_reachable(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdecimal():
+        raise ReelcapError(
+            f"--address and RAY_ADDRESS take HOST:PORT or auto, on a node of the cluster, not {address}; "
+            "from another machine, use `reelcap submit`"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except (OSError, OverflowError) as error:
+        raise ReelcapError(f"cannot reach a Ray cluster at {address} ({error})") from error
+
+
+def _as_tasks(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    import ray
+
+    task: Any = ray.remote(lambda function, item: function(item))
+    shared = ray.put(function)
+    for result in [task.remote(shared, item) for item in items]:
+        try:
+            yield ray.get(result)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from error

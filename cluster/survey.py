@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from captioning import storage
 from captioning.datasets.clips import VideoFile
+from captioning.datasets.videos import find_videos
 from captioning.features.store import FeatureStore
 from captioning.progress import progress_bar
 from captioning.video.isolated import IsolatedDecoder
@@ -52,6 +53,7 @@ def _look_at(videos: Sequence[VideoFile], store: FeatureStore | None) -> Survey:
             except (VideoError, FileNotFoundError) as error:
                 survey.unreadable[video.location] = str(error)
             else:
-                if store:
+                # A file that changed since the listing would tie its old stamp to its new content.
+                if store and find_videos(video.location) == [video]:
                     store.remember_video(video.stamp, survey.digests[video.location])
     return survey

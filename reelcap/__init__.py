@@ -21,8 +21,10 @@ _MODULES = {
     "rollback": "reelcap.commands.promote",
     "score": "reelcap.commands.score",
     "serve": "reelcap.commands.serve",
+    "submit": "reelcap.commands.submit",
     "train": "reelcap.commands.train",
     "tune": "reelcap.commands.tune",
+    "weights": "reelcap.commands.weights",
 }
 __all__ = list(_MODULES)
 

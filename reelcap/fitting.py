@@ -1,6 +1,9 @@
 """The stages that `train` and `tune` share: everything before the fit, and everything after it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from captioning import storage
@@ -12,12 +15,16 @@ from captioning.metrics.scores import score_each
 from captioning.model.network import check_model
 from captioning.model_folder import write_model
 from captioning.progress import say
+from cluster.resources import ResourceConfig, plan_extractors, plan_training, plan_trials
 from cluster.runtime import Cluster
 from reelcap import run_folder
 from reelcap.config import Config
 from reelcap.preparation import Prepared, prepare, store_location
+from reelcap.run_lock import hold_run
 from reelcap.scoring import caption_clips
 from training.batches import TrainingData
+from training.loop import best_describer
+from training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,24 @@ def stored_features(config: Config, location: storage.Location) -> StoredFeature
     )
 
 
+@contextmanager
+def open_run(
+    command: str,
+    address: str | None,
+    dataset: Dataset,
+    config: Config,
+    out: storage.Location,
+    features: storage.Location | None,
+) -> Iterator[Run]:
+    with hold_run(out), Cluster(address) as cluster:
+        if config.resources != ResourceConfig():  # what can never be placed is refused before any work
+            cluster.start()
+            plan_extractors(config.resources)
+            (plan_trials if command == "tune" else plan_training)(config.resources)
+        cluster.require_shared({}, {"--out": out})
+        yield begin(command, cluster, dataset, config, out, features)
+
+
 def begin(
     command: str,
     cluster: Cluster,
@@ -58,10 +83,16 @@ def begin(
     prepared = prepare(cluster, dataset, stored, config.features, config.text, config.resources)
     data = TrainingData.of(prepared.dataset, prepared.keys, stored, config.text)
     if config.features.imported:
-        regions = stored(data.train[0].key).shape[1]
+        (regions,) = cluster.map(lambda key: stored(key).shape[1], [data.train[0].key])
         check_model(config.model, regions)
     run_folder.claim(folder, facts | run_folder.data_facts(prepared))
     return Run(cluster, folder, config, prepared, data, regions)
+
+
+def load_best(run: Run, recipe: Recipe, folder: str) -> Describer:
+    """On a worker, since building a model reads a clip's features for their shape."""
+    (describer,) = run.cluster.map(partial(best_describer, recipe, run.data), [folder])
+    return describer
 
 
 def finish(run: Run, describer: Describer) -> Outcome:
@@ -81,7 +112,7 @@ def finish(run: Run, describer: Describer) -> Outcome:
         for clips in splits.values()
     ]
     metrics = {"val": None, "test": None} | dict(zip(splits, score_each(sets), strict=True))
-    streams = list(run.prepared.features.streams)
-    write_model(f"{run.folder}/model", describer, streams, run.config.features, run.config.text, metrics)
+    streams, trained_on = list(run.prepared.features.streams), (key for key, _ in run.data.train)
+    write_model(f"{run.folder}/model", describer, streams, run.config.features, run.config.text, metrics, trained_on)
     storage.write_json(f"{run.folder}/metrics.json", metrics)
     return Outcome(metrics, captions)

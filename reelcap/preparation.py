@@ -47,8 +47,13 @@ def prepare(
     resources: ResourceConfig,
     ignore: Collection[str] = (),
 ) -> Prepared:
-    """`source` says where weights or imported features lie. Problems of the kinds in `ignore` are passed over."""
+    """`source` says where weights or imported features lie. `ignore` holds kinds of problem to pass over."""
     require_usable(dataset, ignore)
+    inputs = {
+        "--videos": next((clip.video.location for clip in dataset.clips if clip.video), None),
+        "features.imported": source.imported,
+    } | {f"features.weights.{backbone}": file for backbone, file in source.weights.items()}
+    cluster.require_shared(inputs, {"--features": features.store.root})
     if features.streams[0].backbone == IMPORTED:
         checked, keys = _import(cluster, dataset, features, source.imported, text)
     else:

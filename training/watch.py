@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import ray
 from ray.util.queue import Queue
@@ -11,10 +10,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from captioning.progress import progress_bar, say
 from training.checkpoint import Epoch
+from training.distributed import News
 
 
 @contextmanager
-def watch_training() -> Iterator[Callable[[Any], None]]:
+def watch_training() -> Iterator[Callable[[News], None]]:
     """Gives the `tell` of `train_on_workers`."""
     # On the driver's node, which is the one that cannot go away.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -22,12 +22,12 @@ def watch_training() -> Iterator[Callable[[Any], None]]:
     with progress_bar("Training", None) as update:
 
         def show() -> None:
-            while (news := queue.get()) is not None:
-                if isinstance(news, Epoch):
-                    score = "" if news.val_cider is None else f", validation CIDEr {news.val_cider:.1f}"
-                    say(f"Epoch {news.number}: loss {news.loss:.2f}{score}")
-                else:
-                    update(description=f"Epoch {news[0]}", completed=news[1], total=news[2])
+            with suppress(ray.exceptions.RayError):  # training itself reports a lost cluster
+                while (news := queue.get()) is not None:
+                    if isinstance(news, tuple):
+                        update(description=f"Epoch {news[0]}", completed=news[1], total=news[2])
+                    else:
+                        say(_summary(news) if isinstance(news, Epoch) else news)
 
         watcher = threading.Thread(target=show, daemon=True)
         watcher.start()
@@ -36,4 +36,9 @@ def watch_training() -> Iterator[Callable[[Any], None]]:
         finally:
             queue.put(None)
             watcher.join()
-            queue.shutdown()
+            queue.shutdown(force=True)
+
+
+def _summary(epoch: Epoch) -> str:
+    score = "" if epoch.val_cider is None else f", validation CIDEr {epoch.val_cider:.1f}"
+    return f"Epoch {epoch.number}: loss {epoch.loss:.2f}{score}"

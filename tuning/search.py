@@ -3,11 +3,14 @@
 import contextlib
 import io
 import logging
+import math
+import os
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import optuna
 import ray.tune
@@ -18,18 +21,19 @@ from ray.tune.search.optuna import OptunaSearch
 from captioning.errors import ReelcapError
 from captioning.progress import progress_bar, say
 from training.batches import TrainingData
+from training.distributed import release_abandoned_workers
+from training.failures import MAX_FAILURES, last_line
 from training.team import Team
 from tuning.config import Range, TuneConfig
 from tuning.space import Point, Space
 from tuning.trials import read_trials, run_trial
-
-MAX_FAILURES = 3
 
 
 def run_trials(
     space: Space, config: TuneConfig, data: TrainingData, regions: int, run: str, team: Team, at_once: int
 ) -> bool:
     """Leaves each trial in `run/trials`, where earlier ones are resumed. False if time ran out first."""
+    deadline = time.time() + 60 * (config.minutes or math.inf)
     first = space.first_points(regions)
     told = [space.within_ranges(point) for point in first]
     earlier = [trial.point for trial in read_trials(run) if trial.point not in told]
@@ -38,7 +42,7 @@ def run_trials(
 
     def trial(point: Point, data: TrainingData) -> None:
         exact = first[told.index(point)] if point in told else point
-        run_trial(point, space.recipe_at(exact, regions), data, run, team, rungs)
+        run_trial(point, space.recipe_at(exact, regions), data, run, team, rungs, deadline)
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
@@ -59,15 +63,20 @@ def run_trials(
         reduction_factor=config.reduction,
         stop_last_trials=False,
     )
-    # A trial on several workers holds nothing itself; Ray Train asks for them.
-    resources = {"cpu": team.cpus, "gpu": team.gpus} if team.workers == 1 else {"cpu": 0.001, "gpu": 0}
+    resources = (
+        {"cpu": team.cpus, "gpu": team.gpus}
+        if team.workers == 1
+        # It only directs Ray Train's workers, which would not fit if it held any part of a CPU.
+        else ray.tune.PlacementGroupFactory([{"node:__internal_head__": 0.001}])
+    )
     with (
         tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True) as scratch,
         progress_bar("Trials", config.trials) as update,
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()),  # Tune's banner names folders that are about to go
+        mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(at_once)),  # or nodes start one by one
     ):
-        watcher, started = _Watcher(update), time.monotonic()
+        watcher = _Watcher(update, deadline)
         results = ray.tune.Tuner(
             ray.tune.with_resources(ray.tune.with_parameters(trial, data=data), resources),
             tune_config=ray.tune.TuneConfig(
@@ -75,7 +84,6 @@ def run_trials(
                 scheduler=scheduler,
                 num_samples=config.trials,
                 max_concurrent_trials=at_once,
-                time_budget_s=config.minutes and 60 * config.minutes,
                 reuse_actors=True,
             ),
             run_config=ray.tune.RunConfig(
@@ -86,16 +94,13 @@ def run_trials(
                 verbose=0,
             ),
         ).fit()
+    release_abandoned_workers()
     if watcher.stopper.fatal:
         raise ReelcapError(watcher.stopper.fatal)
     if results.errors:
-        raise ReelcapError(
-            f"a trial failed {MAX_FAILURES + 1} times: {str(results.errors[0]).splitlines()[-1]}"
-        )
-    if watcher.ended < config.trials and not (
-        config.minutes and time.monotonic() - started >= 60 * config.minutes
-    ):
-        raise KeyboardInterrupt  # Tune catches Ctrl-C and returns as if it had finished
+        raise ReelcapError(f"a trial failed {MAX_FAILURES + 1} times: {last_line(results.errors[0])}")
+    if watcher.ended < config.trials:
+        say(f"Time is up after {watcher.ended} of {config.trials} trials; the same command goes on with them")
     return watcher.ended == config.trials
 
 
@@ -107,31 +112,44 @@ def _distribution(values: list[Any] | Range) -> BaseDistribution:
     return FloatDistribution(values.low, values.high, log=values.log)
 
 
-class _StopOnFatal(ray.tune.Stopper):
+class _Stopper(ray.tune.Stopper):
     """A full disk would fail every trial alike, so it ends the search, which can be resumed."""
 
-    fatal: str | None = None
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.fatal: str | None = None
+        self.running: set[str] = set()
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         self.fatal = self.fatal or result.get("fatal")
-        return self.stop_all()
+        return self.fatal is not None
 
     def stop_all(self) -> bool:
-        return self.fatal is not None
+        # Running trials watch the time themselves, and give their workers back first.
+        return self.fatal is not None or (time.time() >= self.deadline and not self.running)
 
 
 class _Watcher(ray.tune.Callback):
-    def __init__(self, update: Callable[..., None]) -> None:
-        self.update, self.stopper, self.ended = update, _StopOnFatal(), 0
+    def __init__(self, update: Callable[..., None], deadline: float) -> None:
+        self.update, self.stopper, self.ended = update, _Stopper(deadline), 0
+
+    def on_trial_start(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self.stopper.running.add(trial.trial_id)
+
+    def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self.stopper.running.discard(trial.trial_id)
+
+    on_trial_recover = on_trial_error
 
     def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        self.stopper.running.discard(trial.trial_id)
+        if self.stopper.fatal or trial.last_result.get("out_of_time"):
+            return
         self.ended += 1
         self.update(completed=self.ended)
-        result = trial.last_result
-        order = trial.config.get("model.order", "")
-        say(
-            f"Trial {trials.index(trial) + 1} {order}: validation CIDEr {result['cider']:.1f}, {result['epoch']} epochs"
-        )
+        result, order = trial.last_result, trial.config.get("model.order", "")
+        summary = f"validation CIDEr {result['cider']:.1f}, {result['epoch']} epochs"
+        say(f"Trial {trials.index(trial) + 1} {order}: {summary}")
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its settings, and a progress bar cannot be pickled

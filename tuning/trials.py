@@ -1,7 +1,7 @@
 """A trial: one recipe, trained in a folder of its own, which is all that a search needs to resume."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 
 import ray.tune
@@ -48,23 +48,30 @@ def _read_trial(folder: str) -> Trial:
     return Trial(folder, record["started"], record["point"], Recipe(**record["recipe"]), history)
 
 
+class _OutOfTime(ReelcapError):
+    pass
+
+
 def run_trial(
-    point: Point, recipe: Recipe, data: TrainingData, run: str, team: Team, rungs: list[int]
+    point: Point, recipe: Recipe, data: TrainingData, run: str, team: Team, rungs: list[int], deadline: float
 ) -> None:
-    """Epochs from before an interruption are reported again, which rebuilds the scheduler's and sampler's state."""
-    folder = f"{run}/trials/{storage.value_digest(recipe.model_dump())[:8]}"
-    if storage.exists(f"{folder}/trial.json"):
-        started = _read_trial(folder).started
-    else:
-        started = time.time()
-        Trial(folder, started, point, recipe, []).write()
+    """Epochs from before an interruption are reported again, to rebuild the state of the search."""
+
+    def check_time(*news: object) -> None:
+        # Tune can stop a trial only between reports, which may be hours apart.
+        if time.time() >= deadline:
+            raise _OutOfTime
+
+    folder, reported = f"{run}/trials/{storage.value_digest(recipe.model_dump())[:8]}", 0
     torch.set_num_threads(team.cpus)
-    histories = (
-        fit(recipe, data, folder) if team.workers == 1 else _fit_on_workers(recipe, data, folder, team, rungs)
-    )
-    reported = 0
     try:
-        for history in histories:
+        check_time()
+        started = _read_trial(folder).started if storage.exists(f"{folder}/trial.json") else time.time()
+        for history in (
+            fit(recipe, data, folder, check_time)
+            if team.workers == 1
+            else _fit_on_workers(recipe, data, folder, team, rungs, check_time)
+        ):
             Trial(folder, started, point, recipe, history).write()
             for epoch in history[reported:]:
                 ray.tune.report(
@@ -73,19 +80,23 @@ def run_trial(
             reported = len(history)
     except Diverged:
         ray.tune.report({"epoch": reported + 1, "cider": 0})
+    except _OutOfTime:
+        ray.tune.report({"epoch": reported + 1, "cider": 0, "out_of_time": True})
     except (ReelcapError, OSError) as error:
         ray.tune.report({"epoch": reported + 1, "cider": 0, "fatal": str(error)})
 
 
 def _fit_on_workers(
-    recipe: Recipe, data: TrainingData, folder: str, team: Team, rungs: list[int]
+    recipe: Recipe, data: TrainingData, folder: str, team: Team, rungs: list[int], tell: Callable[..., None]
 ) -> Iterator[list[Epoch]]:
-    """Ray Train runs from one rung to the next and ends: stopping a trial in mid-run would leak its workers."""
-    while True:
-        history = read_history(folder)
-        yield history
-        if is_finished(history, recipe.train):
-            return
-        train_on_workers(
-            recipe, data, folder, team, min((rung for rung in rungs if rung > len(history)), default=None)
-        )
+    """Ray Train runs from one rung to the next and ends, so a trial stopped there holds no workers."""
+    history = read_history(folder)
+    yield history
+    while not is_finished(history, recipe.train):
+        next_rung = min((rung for rung in rungs if rung > len(history)), default=None)
+        try:
+            train_on_workers(recipe, data, folder, team, next_rung, tell)
+        except (Diverged, _OutOfTime):
+            yield read_history(folder)  # the epochs before it count
+            raise
+        yield (history := read_history(folder))

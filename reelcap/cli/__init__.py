@@ -3,7 +3,7 @@
 import sys
 
 from captioning.errors import ReelcapError
-from reelcap.cli import captioning, fitting, research, scoring, serving  # noqa: F401  (each adds its commands)
+from reelcap.cli import captioning, cluster, fitting, research, scoring, serving  # noqa: F401  (each adds its commands)
 from reelcap.cli.options import app
 
 

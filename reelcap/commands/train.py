@@ -4,13 +4,12 @@ from typing import Any
 from captioning.datasets.read import Captions, read_dataset
 from captioning.storage import Location
 from cluster.resources import plan_training
-from cluster.runtime import Cluster
 from reelcap.config import Overrides, load_config
-from reelcap.fitting import begin, finish
+from reelcap.fitting import finish, load_best, open_run
 from reelcap.report import write_report
 from training.checkpoint import read_history
 from training.distributed import train_on_workers
-from training.loop import best_describer, is_finished
+from training.loop import is_finished
 from training.watch import watch_training
 
 
@@ -28,14 +27,13 @@ def train(
 ) -> dict[str, Any]:
     """Extracts what is missing, trains and scores. Returns what `metrics.json` holds."""
     chosen, dataset = load_config(preset, config, settings), read_dataset(captions, videos, columns)
-    with Cluster(address) as cluster:
-        run = begin("train", cluster, dataset, chosen, out, features)
+    with open_run("train", address, dataset, chosen, out, features) as run:
         if not is_finished(read_history(run.folder), chosen.train):
-            cluster.start()
+            run.cluster.start()
             with watch_training() as tell:
                 train_on_workers(
                     chosen.recipe, run.data, run.folder, plan_training(chosen.resources), tell=tell
                 )
-        outcome = finish(run, best_describer(chosen.recipe, run.data, run.folder))
+        outcome = finish(run, load_best(run, chosen.recipe, run.folder))
         write_report(run, outcome, read_history(run.folder))
     return outcome.metrics

@@ -9,11 +9,9 @@ from captioning.errors import ReelcapError
 from captioning.progress import say
 from captioning.storage import Location
 from cluster.resources import plan_trials
-from cluster.runtime import Cluster
 from reelcap.config import Overrides, load_config
-from reelcap.fitting import begin, finish
+from reelcap.fitting import finish, load_best, open_run
 from reelcap.report import Search, write_report
-from training.loop import best_describer
 from tuning.decoding import choose_winner, try_searches
 from tuning.search import run_trials
 from tuning.space import Space
@@ -37,11 +35,10 @@ def tune(
     space = Space(chosen.recipe, chosen.tune)
     if dataset.split("train") and not dataset.split("val"):
         raise ReelcapError("tuning needs validation clips to choose on; give some with --captions val=FILE")
-    with Cluster(address) as cluster:
-        run = begin("tune", cluster, dataset, chosen, out, features)
+    with open_run("tune", address, dataset, chosen, out, features) as run:
         finished = f"{run.folder}/trials-finished"
         if not storage.exists(finished):
-            cluster.start()
+            run.cluster.start()
             if run_trials(
                 space, chosen.tune, run.data, run.regions, run.folder, *plan_trials(chosen.resources)
             ):
@@ -51,11 +48,11 @@ def tune(
             raise ReelcapError("no trial finished an epoch; raise tune.minutes, or lower the learning rates")
         finalists = sorted(trials, key=lambda trial: -trial.val_cider)[: chosen.tune.finalists]
         say(f"Trying beam widths on the best {len(finalists)} of {len(trials)} trials")
-        tried = cluster.map(partial(try_searches, data=run.data, config=chosen.tune), finalists)
+        tried = run.cluster.map(partial(try_searches, data=run.data, config=chosen.tune), finalists)
         candidates = [candidate for part in tried for candidate in part]
         winner = choose_winner(candidates, chosen.tune.max_latency_ms)
         say(f"The winner: order {winner.trial.recipe.model.order}, beam width {winner.search.beam_width}")
-        describer = best_describer(winner.trial.recipe, run.data, winner.trial.folder)
+        describer = load_best(run, winner.trial.recipe, winner.trial.folder)
         outcome = finish(run, replace(describer, search=winner.search))
         write_report(run, outcome, winner.trial.history, Search(space, trials, candidates, winner))
     return outcome.metrics
