@@ -5,6 +5,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -41,11 +42,12 @@ class Manifest(Settings):
     search: SearchConfig
     scores: dict[str, Any]
     vocabulary: list[str]
+    trained_on: list[str] = []  # the feature store's keys of the training clips, which are digests
 
     @property
     def identity(self) -> str:
         """Changes whenever the captions could."""
-        return storage.value_digest(self.model_dump(exclude={"scores"}))[:12]
+        return storage.value_digest(self.model_dump(exclude={"scores", "trained_on"}))[:12]
 
     def backbone_weights(self, folder: storage.Location) -> dict[str, str]:
         bundled = [stream for stream in self.streams if stream.backbone in self.bundled_backbones]
@@ -59,6 +61,7 @@ def write_model(
     features: FeatureConfig,
     text: TextConfig,
     scores: dict[str, Any],
+    trained_on: Iterable[str] = (),
 ) -> None:
     weights = save({name: tensor.cpu() for name, tensor in describer.model.state_dict().items()})
     manifest = Manifest(
@@ -72,6 +75,7 @@ def write_model(
         search=describer.search,
         scores=scores,
         vocabulary=describer.vocabulary.words,
+        trained_on=sorted(set(trained_on)),
     )
     files = [_weights_file(folder, manifest.weights_digest)]
     storage.write_bytes(files[0], weights)

@@ -76,6 +76,18 @@ def test_evaluate_and_score_of_fresh_captions_agree_with_the_run(tiny_model, sha
     assert reelcap.score(tmp_path / "mine.jsonl", captions=shapes.captions) == expected
 
 
+def test_evaluate_never_scores_clips_that_the_model_trained_on_as_unseen(tiny_model, shapes, tmp_path):
+    assert (
+        reelcap.evaluate(tiny_model, videos=shapes.videos, captions=shapes.captions, split="all")["clips"]
+        == 24
+    )
+    (tmp_path / "swapped.csv").write_text(
+        shapes.captions.read_text().replace(",test", ",val").replace(",train", ",test")
+    )
+    with pytest.raises(ReelcapError, match="trained on all these clips"):
+        reelcap.evaluate(tiny_model, videos=shapes.videos, captions=tmp_path / "swapped.csv")
+
+
 def test_resuming_with_other_settings_or_data_names_the_difference(tiny_run, shapes, tiny_settings, tmp_path):
     with pytest.raises(ReelcapError, match=r"train\.epochs was 4 and is now 5"):
         prepare_without_ray(
