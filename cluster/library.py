@@ -1,6 +1,5 @@
 """Captioning many files: in this process, or with Ray Data."""
 
-import json
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,21 +30,21 @@ def caption_files(
     if not locations:
         return
     if not address and len(locations) <= MOST_FILES_WITHOUT_RAY:
-        yield from _FileCaptioner(model, identity, segments, threads=2).caption(locations)
+        yield from FileCaptioner(model, identity, segments, threads=2).caption(locations)
         return
 
     from cluster.actor_pool import map_with_actors  # imports Ray
 
     with Cluster(address) as cluster:
         cluster.start()
+        cluster.require_shared({"MODEL": model, "VIDEO_OR_DIR": locations[0]}, {})
         team = plan_extractors(ResourceConfig())
-        # As JSON, since Arrow holds neither rows of mixed shapes nor file names that are not UTF-8.
-        jobs = [{"location": json.dumps(location)} for location in locations]
+        jobs = [{"location": location} for location in locations]
         for row in map_with_actors(_Actor, (model, identity, segments, team.cpus), jobs, team):
-            yield tuple(json.loads(row["result"]))
+            yield row["location"], row["rows"]
 
 
-class _FileCaptioner:
+class FileCaptioner:
     """Each thread takes a file. They decode side by side, and take turns with the model."""
 
     def __init__(self, model: str, identity: str, segments: bool, threads: int) -> None:
@@ -87,11 +86,11 @@ class _FileCaptioner:
             return {"caption": self.captioner.describer.describe(self.captioner.embed([frames]))[0][0].text}
 
 
-class _Actor(_FileCaptioner):
+class _Actor(FileCaptioner):
     def __init__(self, model: str, identity: str, segments: bool, cpus: int) -> None:
         torch.set_num_threads(cpus)
         super().__init__(model, identity, segments, threads=cpus + 1)
 
     def __call__(self, jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        results = self.caption([json.loads(job["location"]) for job in jobs])
-        return [{"result": json.dumps(result)} for result in results]
+        results = self.caption([job["location"] for job in jobs])
+        return [{"location": location, "rows": rows} for location, rows in results]

@@ -120,5 +120,6 @@ def _rounded(values: np.ndarray) -> list:
 def _timed(stage: str, jobs: Sequence[Job]) -> Iterator[None]:
     start = time.perf_counter()
     yield
+    elapsed = time.perf_counter() - start
     for job in jobs:
-        job.seconds[stage] += time.perf_counter() - start
+        job.seconds[stage] += elapsed

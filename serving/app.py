@@ -1,5 +1,6 @@
 """The Ray Serve application: with its front in this process, or whole from a Serve config file."""
 
+import asyncio
 import logging
 import socket
 import threading
@@ -7,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import ray
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
@@ -17,7 +17,8 @@ from serving.config import ServeConfig, read_settings
 from serving.follower import Follower
 from serving.front import DRAIN_S, Port
 from serving.releases import ModelCopy
-from serving.replicas import Replicas, bind_replicas, sized_for_cluster
+from serving.replicas import Replicas, bind_replicas
+from training.team import running_nodes
 
 
 @contextmanager
@@ -25,8 +26,6 @@ def deployed(
     folder: str, model: ModelCopy, port: Port, config: ServeConfig, is_shared: bool
 ) -> Iterator[threading.Thread]:
     """Replicas on the Ray that is running, behind a front in this process."""
-    config = sized_for_cluster(config)
-    _require_room(config)
     # The same name on a restart replaces what a killed server left on the cluster.
     name = f"reelcap-{socket.gethostname()}-{port.url.rpartition(':')[2]}"
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
@@ -41,23 +40,13 @@ def deployed(
             serve.shutdown()  # or the next user of the cluster would find Serve with its proxies off
 
 
-def _require_room(config: ServeConfig) -> None:
-    """Ray would wait for ever. A cluster with no cores at all is one that grows on demand."""
-    have, replicas = ray.cluster_resources(), max(config.min_replicas, 1)
-    for kind, each in (("CPU", config.cpus_per_replica), ("GPU", config.gpus_per_replica)):
-        if "CPU" in have and replicas * (each or 0) > have.get(kind, 0):
-            raise ReelcapError(
-                f"{replicas} replicas of {each:g} {kind} each do not fit: Ray has {have.get(kind, 0):g}"
-            )
-
-
 def build(arguments: dict[str, Any]) -> serve.Application:
     """For `import_path: serving.app:build`. Takes `model`, `host`, `port` and the settings of `serve`."""
     settings = dict(arguments)
     if "model" not in settings:
         raise ReelcapError("the application's args need model: a model folder or a live folder")
     model, host, port = settings.pop("model"), settings.pop("host", "127.0.0.1"), settings.pop("port", 8000)
-    config = sized_for_cluster(read_settings(settings))
+    config = read_settings(settings).sized_for(list(running_nodes().values()))
     front = serve.deployment(
         Front,
         ray_actor_options={"num_cpus": 0},
@@ -70,12 +59,12 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 class Front:
     """The front as a deployment. It has no method that Ray's proxy could call."""
 
-    def __init__(
+    async def __init__(  # type: ignore[misc]  # Serve awaits it
         self, folder: str, host: str, port: int, config: ServeConfig, handle: DeploymentHandle
     ) -> None:
         self._cleanup = ExitStack()
         bound = self._cleanup.enter_context(closing(Port(host, port)))
-        follower = Follower(folder, ModelCopy.read(folder), Replicas(handle), config)
+        follower = await asyncio.to_thread(Follower, folder, ModelCopy.read(folder), Replicas(handle), config)
         self._thread = self._cleanup.enter_context(bound.answering(follower))
 
     def check_health(self) -> None:

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationError, model_validator
 from captioning.errors import ReelcapError
 from captioning.settings import Settings, describe_error
 from captioning.video.limits import Limits
+from training.team import Node, Team
 
 MEGABYTE = 10**6
 
@@ -41,18 +42,33 @@ class ServeConfig(Settings):
     def limits(self) -> Limits:
         return Limits(int(self.max_upload_mb * MEGABYTE), self.max_pixels, self.max_duration_s)
 
-    def sized_for(self, cpus: int, gpus: int) -> "ServeConfig":
+    def sized_for(self, nodes: Sequence[Node]) -> "ServeConfig":
         """With every open size filled in: a replica for each GPU share, or else for each core up to eight."""
-        share = min(gpus, 1) if self.gpus_per_replica is None else self.gpus_per_replica
-        room = int(gpus / share) if share else min(cpus // (self.cpus_per_replica or 1), 8)
-        replicas = self.max_replicas or max(room, self.min_replicas, 1)
+        has_gpus = any(node.gpus for node in nodes)
+        share = int(has_gpus) if self.gpus_per_replica is None else self.gpus_per_replica
+        most = _room(nodes, self.cpus_per_replica or 1, share)
+        replicas = self.max_replicas or max(most if share else min(most, 8), self.min_replicas, 1)
+        cpus = next((cpus for cpus in (4, 3, 2) if _room(nodes, cpus, share) >= replicas), 1)
         sizes = {
             "max_replicas": replicas,
             "gpus_per_replica": share,
-            "cpus_per_replica": self.cpus_per_replica or max(1, min(cpus // replicas, 4)),
+            "cpus_per_replica": self.cpus_per_replica or cpus,
             "max_requests": self.max_requests or 2 * self.batch_size * replicas,
         }
         return self.model_copy(update=sizes)
+
+    def require_room(self, nodes: Sequence[Node]) -> None:
+        """Ray would wait for ever."""
+        cpus, gpus = self.cpus_per_replica or 1, self.gpus_per_replica or 0
+        if (most := _room(nodes, cpus, gpus)) < max(self.min_replicas, 1):
+            raise ReelcapError(
+                f"the cluster has room for {most} replicas of {cpus} CPU and {gpus:g} GPU; "
+                "lower min_replicas, cpus_per_replica or gpus_per_replica"
+            )
+
+
+def _room(nodes: Sequence[Node], cpus: int, gpus: float) -> int:
+    return Team(1, cpus, gpus).places_on(nodes)
 
 
 class _Sections(Settings):

@@ -24,11 +24,6 @@ class Unavailable(ReelcapError):
     """The request was lost on its way or with its replica, and can be sent again."""
 
 
-def sized_for_cluster(config: ServeConfig) -> ServeConfig:
-    resources = ray.cluster_resources()
-    return config.sized_for(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-
-
 def bind_replicas(config: ServeConfig) -> serve.Application:
     return serve.deployment(
         Replica,

@@ -29,6 +29,7 @@ def caption(
     address: Address = None,
 ) -> None:
     """Caption videos. Exits with 1 if any of them failed."""
+    from captioning.progress import say
     from captioning.writers import write_rows
 
     rows = reelcap.caption(
@@ -37,4 +38,5 @@ def caption(
     if failures := [row for row in rows if "error" in row]:
         if out or format or not sys.stdout.isatty():  # else they are on the screen already
             write_rows(failures[:MOST_FAILURES_SHOWN], "text", sys.stderr)
-        sys.exit(f"reelcap: {len(failures):,} of {len({row['video'] for row in rows}):,} files failed")
+        say(f"reelcap: {len(failures):,} of {len({row['video'] for row in rows}):,} files failed")
+        raise typer.Exit(1)

@@ -5,6 +5,7 @@ from threading import Thread
 from captioning import storage
 from captioning.progress import say
 from captioning.storage import Location
+from cluster.nodes import possible_nodes
 from cluster.runtime import Cluster
 from serving.app import deployed
 from serving.config import Overrides, read_settings
@@ -44,5 +45,7 @@ def running_server(
         say(f"Starting the server with model {copy.manifest.identity}")
         with Cluster(address) as cluster:
             cluster.start()
+            config = config.sized_for(nodes := possible_nodes())
+            config.require_room(nodes)
             with deployed(storage.absolute(model), copy, bound, config, bool(cluster.address)) as thread:
                 yield bound.url, thread
