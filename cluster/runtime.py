@@ -16,6 +16,7 @@ from captioning.errors import ReelcapError
 from cluster.embedded import private_ray
 from cluster.environment import RAY_SETTINGS, worker_locations, worker_variables
 from cluster.nodes import SCALING_VARIABLE, possible_nodes
+from cluster.quiet import quiet_driver
 from training.failures import last_line
 
 Item = TypeVar("Item")
@@ -99,7 +100,7 @@ class Cluster:
         self._cleanup.callback(ray.shutdown)
         variables = worker_variables()
         # Workers import from the current folder, where a user's training.py would hide ours.
-        with contextlib.chdir(CODE_FOLDER), _quiet_driver():
+        with contextlib.chdir(CODE_FOLDER), quiet_driver():
             try:
                 ray.init(
                     self.address or "local",
@@ -111,16 +112,6 @@ class Cluster:
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 action = f"join the Ray cluster at {self.address}" if self.address else "start Ray"
                 raise ReelcapError(f"cannot {action}: {' '.join(str(error).split())[:400]}") from error
-
-
-@contextlib.contextmanager
-def _quiet_driver() -> Iterator[None]:
-    """Ray prints warnings and lost workers among our results. The nodes' own logs still have them."""
-    from ray._private import worker
-
-    connect = mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal")(worker.connect)
-    with mock.patch.multiple(worker, connect=connect, listen_error_messages=lambda *arguments: None):
-        yield
 
 
 def _ray_is_running() -> bool:

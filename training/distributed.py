@@ -63,7 +63,8 @@ def train_on_workers(
 def release_abandoned_workers() -> None:
     """Ray keeps the CPUs of a training run whose owner was killed, unless its dashboard is running."""
     state = ray._private.state
-    dead = state.actors(job_id=ray.get_runtime_context().job_id, actor_state_name="DEAD")
+    job = ray.JobID.from_hex(ray.get_runtime_context().get_job_id())
+    dead = state.actors(job_id=job, actor_state_name="DEAD")
     for record in state.state._connect_and_get_accessor().get_placement_group_table():
         group = gcs_pb2.PlacementGroupTableData.FromString(record)  # type: ignore[attr-defined]
         if group.state != group.REMOVED and group.creator_actor_id.hex() in dead:
