@@ -27,7 +27,8 @@ import signal, sys
 from ray._private import node, parameter, services
 ports = {f"{name}_port": 0 for name in ["node_manager", "min_worker", "max_worker", "dashboard_agent_listen"]}
 size = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 200_000_000}
-me = node.Node(parameter.RayParams(gcs_address=sys.argv[1], include_log_monitor=False, **ports, **size))
+own = {"include_log_monitor": False, "runtime_env_dir_name": "worker_resources"}
+me = node.Node(parameter.RayParams(gcs_address=sys.argv[1], **own, **ports, **size))
 services.wait_for_node(me.gcs_address, me.plasma_store_socket_name, 60)
 print("Ray runtime started")
 signal.pause()

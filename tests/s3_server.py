@@ -31,7 +31,7 @@ class Request(NamedTuple):
 class S3Server:
     def __init__(self):
         self.moto = DomainDispatcherApplication(create_backend_app)
-        self.log, self.traps = [], []
+        self.log, self.traps, self.failed_traps = [], [], []
         self.refusal = lambda request: None  # gives (status, code) to answer with an error
         self.lock = threading.Lock()
         self.http = make_server("127.0.0.1", 0, self, threaded=True)
@@ -58,7 +58,9 @@ class S3Server:
             sprung = [trap for trap in self.traps if not trap["left"]]
             self.traps = [trap for trap in self.traps if trap["left"]]
         for trap in sprung:
+            self.failed_traps.append(trap)  # the server's thread would swallow the error
             trap["action"](request)
+            self.failed_traps.remove(trap)
         return (503, "ServiceUnavailable") if sprung else None
 
     def seen(self, method, pattern):

@@ -75,6 +75,8 @@ def run_trials(
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()),  # Tune's banner names folders that are about to go
         mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(at_once)),  # or nodes start one by one
+        # Tune would copy the driver's AWS keys into Ray's records, and over each node's own role.
+        mock.patch("ray.tune.execution.class_cache.ENV_VARS_TO_PROPAGATE", ()),
     ):
         watcher = _Watcher(update, deadline)
         results = ray.tune.Tuner(
