@@ -23,8 +23,8 @@ from reelcap.commands.serve import running_server
 
 BASELINE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 PROMPT = "Describe this video in one short sentence."
-CLIPS = 4
-REQUESTS = 64
+CLIPS = 3
+REQUESTS = 60
 CLIENTS_A_CORE = 3
 
 

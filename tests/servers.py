@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -69,6 +70,13 @@ def connect(url):
 def post(client, video, headers=None, **options):
     content = video if isinstance(video, bytes) else video.read_bytes()
     return client.post("/v1/captions", files={"video": content}, params=options, headers=headers)
+
+
+def begin_upload(server, length, sent=b""):
+    connection = socket.create_connection(("127.0.0.1", server.client.base_url.port), timeout=60)
+    head = f"POST /v1/captions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n"
+    connection.sendall(f"{head}Content-Type: {FORM['Content-Type']}\r\n\r\n".encode() + FORM_START + sent)
+    return connection
 
 
 def wait_until(condition, seconds=90):

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from serving.answer import Clip, Job, describe_batch
 from serving.config import ServeConfig, read_settings
 from serving.front import Port
 from serving.schema import Options
-from tests.servers import FORM, FORM_START, KEY, local_server, post, wait_until, write_shots
+from tests.servers import FORM, FORM_START, KEY, begin_upload, local_server, post, wait_until, write_shots
 from tests.video_clips import write_clip
 from training.team import Node
 
@@ -46,13 +45,6 @@ def clips(shapes):
 def metrics(client):
     families = text_string_to_metric_families(client.get("/metrics").text)
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-
-def begin_upload(server, length, sent=b""):
-    connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=60)
-    head = f"POST /v1/captions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n"
-    connection.sendall(f"{head}Content-Type: {FORM['Content-Type']}\r\n\r\n".encode() + FORM_START + sent)
-    return connection
 
 
 def test_the_reply_has_the_caption_of_the_library_call(server, captioner, clips):

@@ -12,13 +12,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.servers import FORM, FORM_START, connect, descendants, load, post, wait_until
+from tests.servers import FORM, FORM_START, begin_upload, connect, descendants, load, post, wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 MEGABYTE = 10**6
 MAX_REQUESTS = 8
-SETTINGS = ["min_replicas=0", "max_replicas=2", "downscale_delay_s=5", f"max_requests={MAX_REQUESTS}"]
+SETTINGS = ["min_replicas=0", "max_replicas=2", "downscale_delay_s=10", f"max_requests={MAX_REQUESTS}"]
 
 
 @pytest.fixture(scope="module")
@@ -119,10 +119,15 @@ def test_replicas_scale_down_after_the_load(server, clip):
     assert post(server.client, clip).status_code == 200
 
 
-def test_sigterm_leaves_no_process_and_no_traceback(server):
-    children = server.process.children(recursive=True)
-    server.process.terminate()
-    server.process.wait(90)
+def test_sigterm_lets_open_requests_finish_and_leaves_no_process(server, clip):
+    children, rest = server.process.children(recursive=True), clip.read_bytes() + b"\r\n--edge--\r\n"
+    with begin_upload(server, len(FORM_START + rest)) as connection:
+        wait_until(lambda: "reelcap_open_requests 1.0" in server.client.get("/metrics").text)
+        server.process.terminate()
+        with pytest.raises(psutil.TimeoutExpired):
+            server.process.wait(5)
+        connection.sendall(rest)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+    assert server.process.wait(90) == 0
     wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
-    print(server.log.read_text())
-    assert "Traceback" not in server.log.read_text()
+    assert server.log.read_text().endswith("/v1/captions\n")

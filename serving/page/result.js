@@ -88,7 +88,7 @@ function look(wordButton, saliency, word) {
   });
   mark(document.querySelectorAll(".words button"), "aria-pressed", wordButton);
   const regions = saliency.by_region ? ", and brighter parts of the picture," : "";
-  $("look-title").textContent = `Taller frames${regions} mattered more for “${saliency.words[word]}”.`;
+  $("look-title").textContent = `Frames with taller bars${regions} mattered more for “${saliency.words[word]}”.`;
   $("frames").replaceChildren(...frames);
   frames[shares.indexOf(Math.max(...shares))].click();
 }
