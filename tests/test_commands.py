@@ -160,6 +160,7 @@ def test_a_users_attention_trains_is_tuned_and_reloads_and_tables_are_built(
 
     trials = read_trials(str(tmp_path / "tune"))
     assert len(trials) == 3 and {trial.recipe.model.order for trial in trials} == {"S-G-T", "G-T"}
+    assert len(next(trial for trial in trials if trial.recipe.model.order == "S-G-T").history) == 4
     assert tuned["val"]["cider"] >= max(trial.val_cider for trial in trials) - 1e-6
     for run, metrics in [("train", trained), ("tune", tuned)]:
         assert "G" in reelcap.Captioner.load(tmp_path / run / "model").describer.model.attentions

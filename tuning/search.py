@@ -54,8 +54,9 @@ def run_trials(
         # Another seed after an interruption, or the same points would be drawn again.
         seed=space.recipe.train.seed + len(earlier),
     )
-    scheduler = ASHAScheduler(
-        "epoch",
+    scheduler = _SparingAsha(
+        told[0],
+        time_attr="epoch",
         metric="cider",
         mode="max",
         max_t=max(rungs, default=config.grace_epochs) + 1,
@@ -129,6 +130,18 @@ class _Stopper(ray.tune.Stopper):
     def stop_all(self) -> bool:
         # Running trials watch the time themselves, and give their workers back first.
         return self.fatal is not None or (time.time() >= self.deadline and not self.running)
+
+
+class _SparingAsha(ASHAScheduler):
+    """Never stops the recipe's own trial, so that `tune` cannot end with a worse model than `train`."""
+
+    def __init__(self, spared: Point, **options: Any) -> None:
+        super().__init__(**options)
+        self.spared = spared
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        return self.CONTINUE if trial.config == self.spared else decision
 
 
 class _Watcher(ray.tune.Callback):
