@@ -11,12 +11,12 @@ import pyarrow
 import ray.data
 
 from captioning.errors import ReelcapError
-from training.failures import MAX_FAILURES
 from training.team import Team
 
 Row = dict[str, Any]
 
 JOBS_A_BATCH = 16
+MAX_RESTARTS = 20  # of one actor: enough for spot nodes, and an end for one that runs out of memory
 MAX_BLOCKS = 4096  # the driver tracks each block
 
 
@@ -40,7 +40,7 @@ def map_with_actors(worker: type, arguments: Sequence[Any], jobs: Sequence[Row],
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
             num_cpus=team.cpus,
             num_gpus=team.gpus,
-            max_task_retries=MAX_FAILURES,  # Ray would restart an actor that runs out of memory for ever
+            max_restarts=MAX_RESTARTS,
         )
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for row in _unpack(batch):

@@ -49,13 +49,12 @@ class Jobs:
     def look_up(self, job_id: str) -> Job:
         with self._asking():
             info = self.client.get_job_info(job_id)
+        if not info.status.is_terminal():
+            return Job(job_id, info.status.value, None)
         code = info.driver_exit_code or int(info.status != "SUCCEEDED")
-        # A shell reports a signal as 128 and its number.
         return Job(
-            job_id,
-            info.status.value,
-            (code if code > 0 else 128 - code) if info.status.is_terminal() else None,
-        )
+            job_id, info.status.value, 128 - code if code < 0 else code
+        )  # a signal, as a shell gives it
 
     def follow(self, job_id: str) -> Job:
         """Prints the log from its start until the job ends."""

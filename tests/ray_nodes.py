@@ -18,7 +18,7 @@ import psutil
 from cluster.embedded import ENVIRONMENT
 
 BIN = Path(sys.executable).parent
-RAY_NOISE = r"Traceback|\.(cc|py):\d+|\(raylet\)|pid=\d+"
+RAY_NOISE = r"Traceback|(?<!job_manager)\.(cc|py):\d+|\(raylet\)|pid=\d+"
 NO_JAVA = {"JAVA_TOOL_OPTIONS": "-no-such-option"}
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 # As Ray's own test cluster does it: `ray start --address` refuses a cluster that keeps to loopback.
