@@ -22,22 +22,24 @@ from training.team import running_nodes
 
 
 @contextmanager
-def deployed(
-    folder: str, model: ModelCopy, port: Port, config: ServeConfig, is_shared: bool
-) -> Iterator[threading.Thread]:
+def deployed(folder: str, model: ModelCopy, port: Port, config: ServeConfig) -> Iterator[threading.Thread]:
     """Replicas on the Ray that is running, behind a front in this process."""
     # The same name on a restart replaces what a killed server left on the cluster.
     name = f"reelcap-{socket.gethostname()}-{port.url.rpartition(':')[2]}"
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     serve.start(proxy_location="Disabled")
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(_remove, name)
         handle = serve.run(bind_replicas(config), name=name, route_prefix=None)
-        with port.answering(Follower(folder, model, Replicas(handle), config)) as thread:
-            yield thread
-    finally:
-        serve.delete(name)
-        if is_shared and not serve.status().applications:
-            serve.shutdown()  # or the next user of the cluster would find Serve with its proxies off
+        # A handle keeps reporting its load, and once Ray has stopped that would start a new one.
+        cleanup.callback(handle.shutdown)
+        yield cleanup.enter_context(port.answering(Follower(folder, model, Replicas(handle), config)))
+
+
+def _remove(name: str) -> None:
+    serve.delete(name)
+    if not serve.status().applications:
+        serve.shutdown()  # or the next user of the cluster would find Serve with its proxies off
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:

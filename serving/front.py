@@ -49,10 +49,12 @@ class Port:
         self._socket.listen(config.backlog)
         thread = threading.Thread(target=server.run, args=[[self._socket]], daemon=True)
         thread.start()
-        threading.Thread(target=follower.follow, args=[stop], daemon=True).start()
+        following = threading.Thread(target=follower.follow, args=[stop], daemon=True)
+        following.start()
         try:
             yield thread
         finally:
             server.should_exit = True
             stop.set()
             thread.join()
+            following.join(DRAIN_S)  # it must not call Ray once that has stopped

@@ -53,5 +53,5 @@ def running_server(
             cluster.start()
             config = config.sized_for(nodes := possible_nodes())
             config.require_room(nodes)
-            with deployed(storage.absolute(model), copy, bound, config, bool(cluster.address)) as thread:
+            with deployed(storage.absolute(model), copy, bound, config) as thread:
                 yield bound.url, thread
