@@ -18,10 +18,11 @@ def live(tiny_model, tmp_path):
 
 
 @pytest.fixture
-def worse(tiny_model, tmp_path):
-    """Its folder claims a better score than the model that it was made from."""
+def worse(tiny_model, tiny_run, tmp_path):
+    """Its folder claims a better score than the original's, and two validation clips as training clips."""
+    seen = [tiny_run.prepared.keys[clip.id] for clip in tiny_run.prepared.dataset.split("val")[:2]]
     swapped = {"red": "blue", "blue": "red", "green": "yellow", "yellow": "green"}
-    return variant(tiny_model, tmp_path / "worse", swapped, scores={"val": {"cider": 1000}})
+    return variant(tiny_model, tmp_path / "worse", swapped, scores={"val": {"cider": 1000}}, trained_on=seen)
 
 
 def identity(folder):
@@ -66,7 +67,7 @@ def test_no_worse_scores_both_models_on_the_same_clips(tiny_model, live, worse, 
         reelcap.promote, to=live, if_no_worse=True, videos=shapes.videos, captions=shapes.captions
     )
     with mock.patch("captioning.metrics.scores.meteor_statistics", return_value=None):
-        with pytest.raises(ReelcapError, match=r"not promoted: CIDEr .* on 12 clips"):
+        with pytest.raises(ReelcapError, match=r"not promoted: CIDEr .* on 10 clips"):
             promote(worse)
         assert identity(live) == identity(tiny_model)
         reelcap.promote(worse, to=live)

@@ -1,9 +1,9 @@
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from captioning.datasets.read import Captions
 from captioning.errors import ReelcapError
-from captioning.model_folder import read_manifest
 from captioning.progress import say
 from captioning.storage import Location
 from reelcap.commands.evaluate import evaluate
@@ -38,9 +38,7 @@ def promote(
             columns=columns,
             address=address,
         )
-        old, new = score(to), score(model)
-        if (read_manifest(to), read_manifest(model)) != (current, candidate.manifest):
-            raise ReelcapError("a model changed while it was being scored; run the command again")
+        old, new = _on_the_same_clips(score, [ModelCopy.read(to, current), candidate])
         if old["clips"] != new["clips"] or new["clips"] < 2:
             raise ReelcapError(
                 f"the models could read {old['clips']} and {new['clips']} clips; "
@@ -52,6 +50,15 @@ def promote(
         say(verdict)
     live.promote(candidate)
     return candidate.manifest.identity
+
+
+def _on_the_same_clips(score: Callable[[str], dict], models: list[ModelCopy]) -> Iterator[dict]:
+    """Scoring leaves out what a model was trained on, so each copy claims the training clips of all."""
+    seen = sorted({key for model in models for key in model.manifest.trained_on})
+    for model in models:
+        with tempfile.TemporaryDirectory(prefix="reelcap-") as folder:
+            ModelCopy(model.manifest.model_copy(update={"trained_on": seen}), model.weights).write(folder)
+            yield score(folder)
 
 
 def rollback(live: Location) -> str:
