@@ -113,6 +113,8 @@ def finish(run: Run, describer: Describer) -> Outcome:
     ]
     metrics = {"val": None, "test": None} | dict(zip(splits, score_each(sets), strict=True))
     streams, trained_on = list(run.prepared.features.streams), (key for key, _ in run.data.train)
-    write_model(f"{run.folder}/model", describer, streams, run.config.features, run.config.text, metrics, trained_on)
+    write_model(
+        f"{run.folder}/model", describer, streams, run.config.features, run.config.text, metrics, trained_on
+    )
     storage.write_json(f"{run.folder}/metrics.json", metrics)
     return Outcome(metrics, captions)
