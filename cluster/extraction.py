@@ -1,6 +1,5 @@
 """Filling the feature store with Ray Data."""
 
-import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,8 +14,8 @@ from captioning.features.store import FeatureStore, clip_key
 from captioning.features.streams import Stream
 from captioning.progress import progress_bar
 from captioning.video.frames import Frames
-from captioning.video.isolated import IsolatedDecoder
 from captioning.video.limits import VideoError
+from captioning.video.pool import DecoderPool
 from cluster.resources import ResourceConfig, plan_extractors
 from cluster.runtime import Cluster
 
@@ -73,10 +72,7 @@ class Extractor:
         self.store = store
         self.backbones = [Backbone.load(stream, weights.get(stream.backbone)) for stream in streams]
         self.clips_a_call = 1 if self.backbones[0].device.type == "cpu" else 8
-        self.threads = ThreadPoolExecutor(cpus)
-        self.decoders: queue.SimpleQueue[IsolatedDecoder] = queue.SimpleQueue()
-        for _ in range(cpus):
-            self.decoders.put(IsolatedDecoder())
+        self.threads, self.decoders = ThreadPoolExecutor(cpus), DecoderPool(cpus)
 
     def __call__(self, jobs: list[Job]) -> list[Job]:
         errors: dict[str, str] = {}
@@ -93,9 +89,8 @@ class Extractor:
         missing = [backbone for backbone in self.backbones if not self.store.has(backbone.stream, job["key"])]
         if not missing:
             return {}
-        decoder = self.decoders.get()
         try:
-            with storage.local_copy(job["video"]) as path:
+            with self.decoders.lend() as decoder, storage.local_copy(job["video"]) as path:
                 span = {"start": job["start"], "end": job["end"]}
                 frames = {
                     backbone: backbone.sample(decoder.sample_frames, path, **span) for backbone in missing
@@ -106,5 +101,3 @@ class Extractor:
         except (VideoError, FileNotFoundError) as error:
             errors[job["key"]] = str(error)
             return {}
-        finally:
-            self.decoders.put(decoder)

@@ -11,6 +11,7 @@ from captioning.progress import say
 from captioning.storage import Location
 from cluster.runtime import Cluster
 from reelcap.commands.serve import running_server
+from reelcap.commands.train import train
 from reelcap.commands.tune import tune
 from reelcap.shapes import make_dataset, render_at_random
 from serving.admission import KEY_VARIABLE
@@ -31,21 +32,20 @@ def demo(out: Location = "reelcap-demo") -> str:
     if storage.is_remote(out):
         raise ReelcapError("the demo renders its videos on this machine; give --out a local folder")
     folder = Path(out).expanduser()
-    say(f"1/3 Rendering clips of coloured shapes in {folder / 'shapes'}")
+    say(f"1/4 Rendering clips of coloured shapes in {folder / 'shapes'}")
     videos, captions = make_dataset(folder / "shapes")
     unseen, model = folder / "shapes" / "unseen.mp4", folder / "run" / "model"
+    features = folder / "features"
     render_at_random(unseen, *UNSEEN, random.Random("unseen"))
     with Cluster() as cluster:
-        say("2/3 Extracting CLIP features with Ray Data, and searching for a model with Ray Tune")
         cluster.start()
+        say("2/4 Extracting CLIP features with Ray Data, and training with Ray Train")
+        train(videos=videos, captions=captions, out=folder / "first", features=features, settings=SETTINGS)
+        say("3/4 Searching for a better model with Ray Tune")
         metrics = tune(
-            videos=videos,
-            captions=captions,
-            out=model.parent,
-            features=folder / "features",
-            settings=SETTINGS,
+            videos=videos, captions=captions, out=model.parent, features=features, settings=SETTINGS
         )
-        say("3/3 Serving the winner with Ray Serve")
+        say("4/4 Serving the winner with Ray Serve")
         with running_server(model) as (url, _):
             caption = _post(url, unseen)
     print(
