@@ -14,6 +14,7 @@ from tests.s3_server import SECRET, running_s3, upload
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow, pytest.mark.timeout(1200)]
 
+FEATURE = r"/features/.*safetensors"
 SENT_CODE_CHECK = "\nimport training\nassert '_ray_pkg_' in training.__file__\n"
 
 
@@ -60,12 +61,21 @@ def test_a_submitted_search_uses_both_nodes_and_its_winner_is_served(
     ]
     command += ["--config", "my search.yaml", *as_options(settings)]
     staged = {"REELCAP_WEIGHTS": "s3://bucket/weights", "HF_HUB_OFFLINE": "1"}
+    extracting = set()
+
+    def hold_the_first_extractor(request):
+        """It would finish so few clips before the second has started."""
+        if request.fits("PUT", FEATURE):
+            extracting.add(request.who)
+            wait_for(lambda: len(extracting) == 2)
+
+    s3.refusal = hold_the_first_extractor
     job = submit("--", *command, REELCAP_PLUGIN="gate.py", **staged).end()
     assert "The winner" in job.out
     assert "SUCCEEDED" in job.err
     assert storage.read_json("s3://bucket/run/metrics.json")["test"]["clips"] == 12
     assert storage.exists("s3://bucket/run/report.html")
-    for work in (r"/features/.*safetensors", "checkpoint"):
+    for work in (FEATURE, "checkpoint"):
         assert {request.who for request in s3.seen("PUT", work)} == {"head", "worker"}
     token = nodes.variables["RAY_AUTH_TOKEN"]
     shown = httpx.get(
