@@ -42,7 +42,7 @@ class Manifest(Settings):
     search: SearchConfig
     scores: dict[str, Any]
     vocabulary: list[str]
-    trained_on: list[str] = []  # the feature store's keys of the training clips, which are digests
+    trained_on: tuple[str, ...] = ()  # the feature store's keys of the training clips, which are digests
 
     @property
     def identity(self) -> str:
@@ -75,7 +75,7 @@ def write_model(
         search=describer.search,
         scores=scores,
         vocabulary=describer.vocabulary.words,
-        trained_on=sorted(set(trained_on)),
+        trained_on=tuple(sorted(set(trained_on))),
     )
     files = [_weights_file(folder, manifest.weights_digest)]
     storage.write_bytes(files[0], weights)

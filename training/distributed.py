@@ -91,7 +91,7 @@ def _attempt(job: dict[str, Any], team: Team, elastic: bool) -> None:
                 resources_per_worker={"CPU": team.cpus} | ({"GPU": team.gpus} if team.gpus else {}),
             ),
             # Ray's own retries would repeat a user's error, and wait for ever for a node that has gone.
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]
                 storage_path=scratch,
                 failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
             ),

@@ -18,7 +18,8 @@ class ImageNetwork(nn.Module):
     def __init__(self, architecture: str, weights_file: str | None, **options: Any) -> None:
         """No weights file means random weights, which only benchmarks ask for."""
         super().__init__()
-        self.network: Any = timm.create_model(architecture, **({"num_classes": 0} | options)).eval()
+        options.setdefault("num_classes", 0)
+        self.network: Any = timm.create_model(architecture, **options).eval()
         if weights_file is not None:
             _load_every_weight(self.network, weights_file)
         settings = timm.data.resolve_model_data_config(self.network)

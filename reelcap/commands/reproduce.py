@@ -1,11 +1,12 @@
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from captioning import storage
 from captioning.datasets.check import require_usable
-from captioning.datasets.clips import Dataset
+from captioning.datasets.clips import Clip, Dataset
 from captioning.datasets.read import Captions, read_dataset
 from captioning.errors import ReelcapError
+from captioning.features.store import StoredFeatures
 from captioning.progress import progress_bar
 from captioning.storage import Location
 from cluster.resources import plan_trials
@@ -13,7 +14,7 @@ from cluster.runtime import Cluster
 from reelcap import run_folder
 from reelcap.config import Config, Overrides, as_pairs, load_config
 from reelcap.fitting import stored_features
-from reelcap.preparation import prepare, store_location
+from reelcap.preparation import Prepared, prepare, store_location
 from reelcap.tables.layout import format_table
 from reelcap.tables.preflight import preflight
 from reelcap.tables.published import Row, published_dataset, table_rows
@@ -61,33 +62,14 @@ def reproduce(
     with Cluster(address) as cluster:
         cluster.start()
         preflight(distinct, stored, seeds, dataset, run)
-        prepared = {}
-        for config, source in zip(distinct, stored, strict=True):
-            if (key := tuple(source.streams)) not in prepared:
-                prepared[key] = prepare(
-                    cluster, dataset, source, config.features, config.text, config.resources
-                )
-        each = [prepared[tuple(source.streams)] for source in stored]
-        everywhere = set.intersection(*({clip.id for clip in ready.dataset.clips} for ready in each))
-        test = [clip for clip in each[0].dataset.split("test") if clip.id in everywhere]
-        jobs = []
-        for config, ready in zip(distinct, each, strict=True):
-            data = TrainingData.of(ready.dataset, ready.keys, ready.features, config.text)
-            for seed in range(seeds):
-                recipe = config.recipe.model_copy(
-                    update={"train": config.train.model_copy(update={"seed": config.train.seed + seed})}
-                )
-                # Named by all that shapes it, so that other data or settings can never resume it.
-                name = storage.value_digest([recipe.model_dump(), run_folder.data_facts(ready)])[:12]
-                jobs.append(
-                    Job(
-                        recipe,
-                        data,
-                        f"{run}/runs/{name}",
-                        [ready.keys[clip.id] for clip in test],
-                        sorted(set(widths)),
-                    )
-                )
+        prepared = _prepare_each(cluster, dataset, distinct, stored)
+        everywhere = set.intersection(*({clip.id for clip in ready.dataset.clips} for ready in prepared))
+        test = [clip for clip in prepared[0].dataset.split("test") if clip.id in everywhere]
+        jobs = [
+            job
+            for config, ready in zip(distinct, prepared, strict=True)
+            for job in _jobs(config.recipe, ready, seeds, test, sorted(set(widths)), run)
+        ]
         results = {}
         with progress_bar("Training", len(jobs)) as update:
             for index, result in run_side_by_side(
@@ -103,7 +85,7 @@ def reproduce(
         rows,
         predictions,
         [clip.captions for clip in test],
-        *_comparison(each[0].dataset, rows, reduced, configs),
+        *_comparison(prepared[0].dataset, rows, reduced, configs),
     )
     storage.write_bytes(f"{run}/{table}.md", f"{text}\n".encode())
     return text
@@ -116,6 +98,30 @@ def _config(row: Row, settings: Overrides) -> Config:
         name: file for name, file in config.features.weights.items() if name in config.features.backbones
     }
     return config.model_copy(update={"features": config.features.model_copy(update={"weights": weights})})
+
+
+def _prepare_each(
+    cluster: Cluster, dataset: Dataset, configs: list[Config], stored: list[StoredFeatures]
+) -> list[Prepared]:
+    """Rows with the same features share one check and one extraction."""
+    by_streams = {}
+    for config, source in zip(configs, stored, strict=True):
+        if (streams := tuple(source.streams)) not in by_streams:
+            by_streams[streams] = prepare(
+                cluster, dataset, source, config.features, config.text, config.resources
+            )
+    return [by_streams[tuple(source.streams)] for source in stored]
+
+
+def _jobs(
+    recipe: Recipe, prepared: Prepared, seeds: int, test: list[Clip], widths: list[int], run: str
+) -> Iterator[Job]:
+    data = TrainingData.of(prepared.dataset, prepared.keys, prepared.features, recipe.text)
+    for seed in range(recipe.train.seed, recipe.train.seed + seeds):
+        seeded = recipe.model_copy(update={"train": recipe.train.model_copy(update={"seed": seed})})
+        # Named by all that shapes it, so that other data or settings can never resume it.
+        name = storage.value_digest([seeded.model_dump(), run_folder.data_facts(prepared)])[:12]
+        yield Job(seeded, data, f"{run}/runs/{name}", [prepared.keys[clip.id] for clip in test], widths)
 
 
 def _train_and_caption(job: Job) -> dict[int, list[str]]:
