@@ -20,6 +20,7 @@ from cluster.embedded import ENVIRONMENT
 BIN = Path(sys.executable).parent
 RAY_NOISE = r"Traceback|(?<!job_manager)\.(cc|py):\d+|\(raylet\)|pid=\d+"
 NO_JAVA = {"JAVA_TOOL_OPTIONS": "-no-such-option"}
+GIVEN_PORTS = set()
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 # As Ray's own test cluster does it: `ray start --address` refuses a cluster that keeps to loopback.
 WORKER_NODE = """
@@ -41,8 +42,13 @@ def can_mount():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Never the same twice, though the system offers a port again until something listens on it."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        if port not in GIVEN_PORTS:
+            GIVEN_PORTS.add(port)
+            return port
 
 
 def kill_all(processes):

@@ -225,7 +225,9 @@ def test_a_full_disk_is_one_line_and_the_run_ends_well_once_it_is_freed(
     options = [f"--videos={shapes.videos}", f"--captions={shapes.captions}", "--features=disk/store"]
     options += [
         "--out=disk/run",
-        *as_options([*tiny_settings, EPOCHS, "resources={extractors: 1, cpus_per_worker: 1}"]),
+        *as_options(
+            [*tiny_settings, EPOCHS, "resources={train_workers: 1, extractors: 1, cpus_per_worker: 1}"]
+        ),
     ]
     train = shlex.join([str(BIN / "reelcap"), "train", *options])
     feature_kb = 4 * 48  # a page each
