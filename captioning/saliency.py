@@ -45,7 +45,7 @@ def saliency(describer: Describer, features: Tensor, sentence: str) -> Saliency:
     by_frame = _probe(model, values.view(frames, 1, regions, channels), ids)
     by_region = None
     if regions > 1:
-        local = model.embed(_without_whole_frame(padded, model), lengths)
+        local = model.embed(_own_part(padded, model), lengths)
         by_region = _probe(model, local.view(-1, 1, 1, channels), ids).reshape(-1, frames, regions)
 
     video = model.relate(values, lengths)
@@ -58,12 +58,14 @@ def saliency(describer: Describer, features: Tensor, sentence: str) -> Saliency:
     )
 
 
-def _without_whole_frame(features: Tensor, model: CaptionModel) -> Tensor:
-    """The last channels, where they are the same in all regions, describe the whole frame. A region's probe gets
-    the training mean there, or it would hold the answer wherever it lay."""
-    same = (features == features[:, :, :1]).flatten(0, 2).all(0)
-    whole = same.flip(0).cummin(0).values.flip(0)
-    return torch.where(whole, model.feature_mean.cpu() if model.config.standardize else 0, features)
+def _own_part(features: Tensor, model: CaptionModel) -> Tensor:
+    """What sets each region apart from its frame, around the training mean, where the model knows that mean.
+
+    Whole-frame features, and CLIP's background patches too, would give every region the answer.
+    """
+    if not model.config.standardize:
+        return features
+    return features.float() - features.float().mean(2, keepdim=True) + model.feature_mean.cpu()
 
 
 def _probe(model: CaptionModel, probes: Tensor, ids: list[int]) -> np.ndarray:

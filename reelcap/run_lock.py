@@ -1,6 +1,6 @@
 """One command at a time in a run's folder. A command that was killed leaves no lock to remove by hand."""
 
-import _thread
+import ctypes
 import fcntl
 import threading
 import time
@@ -55,6 +55,7 @@ def _lease(folder: str) -> Iterator[None]:
     """S3 has no locks, so the holder keeps rewriting a file. No two machines' clocks are compared."""
     file, name = f"{folder}/{LOCK_FILE}", uuid.uuid4().hex.encode()
     done, lost = threading.Event(), threading.Event()
+    holder_thread = ctypes.c_ulong(threading.get_ident())
 
     def beat() -> None:
         storage.write_bytes(file, name + f" {time.time()}".encode())
@@ -64,7 +65,10 @@ def _lease(folder: str) -> Iterator[None]:
             with suppress(ReelcapError):  # the run itself reports an S3 that stays away
                 if (holder := _read(file)) and not holder.startswith(name):
                     lost.set()
-                    _thread.interrupt_main()
+                    # Not by SIGINT, which a command that was started in the background ignores.
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        holder_thread, ctypes.py_object(KeyboardInterrupt)
+                    )
                     return
                 beat()
 

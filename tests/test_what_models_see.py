@@ -44,13 +44,20 @@ def test_saliency_equals_the_papers_equations(order, encoder):
     assert found.attention.sum((1, 2)) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("backbone", ["tiny", pytest.param("clip-b32", marks=pytest.mark.slow)])
-def test_a_words_saliency_peaks_on_its_object(backbone, tiny_settings, tmp_path):
-    """Two objects lie in two of four regions, so chance is 25%."""
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+def test_a_words_saliency_peaks_on_its_object(seed, tmp_path):
+    """In the test clips, two objects lie in two of four regions, so chance is 25%.
+
+    A third of the training clips have one object, as a probe has. A model that has seen only pairs reads a pair
+    into every probe, and its saliency then depends on the seed.
+    """
     chance, rows, places = random.Random(0), [], {}
     for number in range(130):
         name, split = f"{number}.mp4", "train" if number < 90 else "val" if number < 100 else "test"
-        where = dict(zip(chance.sample(list(COLOURS), 2), chance.sample(range(4), 2), strict=True))
+        objects = 1 if number < 30 else 2
+        where = dict(
+            zip(chance.sample(list(COLOURS), objects), chance.sample(range(4), objects), strict=True)
+        )
         spots = {
             colour: [share + chance.uniform(-0.04, 0.04) for share in QUARTERS[at]]
             for colour, at in where.items()
@@ -60,12 +67,12 @@ def test_a_words_saliency_peaks_on_its_object(backbone, tiny_settings, tmp_path)
             [Figure(colour, chance.choice(SHAPES), at, at, 0.16) for colour, at in spots.items()],
         )
         rows += [
-            (name, f"a {first} shape and a {second} shape", split)
-            for first, second in itertools.permutations(where)
+            (name, " and ".join(f"a {colour} shape" for colour in order), split)
+            for order in itertools.permutations(where)
         ]
         if split == "test":
             places[name] = where
-    settings = [*(tiny_settings if backbone == "tiny" else []), "features.frames=1", "train.epochs=4"]
+    settings = ["features.frames=1", "train.epochs=4", f"train.seed={seed}"]
     train_without_ray(tmp_path, write_captions(tmp_path, rows), tmp_path / "run", settings)
     captioner, hits = reelcap.Captioner.load(tmp_path / "run/model"), []
     for name, where in places.items():

@@ -13,7 +13,7 @@ from training.team import Team
 def prepare_without_ray(videos, captions, out, settings, preset=None):
     with (
         mock.patch.object(Cluster, "start"),
-        mock.patch("cluster.extraction.plan_extractors", return_value=Team(1, 2, 0)),
+        mock.patch("cluster.extraction.plan_extractors", return_value=Team(1, 1, 0)),
         mock.patch(
             "cluster.actor_pool.map_with_actors",
             lambda worker, arguments, jobs, team: worker(*arguments)(jobs),
