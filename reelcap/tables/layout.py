@@ -47,5 +47,6 @@ def _difference(row: np.ndarray, first: np.ndarray) -> str:
     paired = paired_difference(row.mean(0), first.mean(0))
     low, high = paired["interval"]
     seeds_apart = row.mean(1).min() > first.mean(1).max() or row.mean(1).max() < first.mean(1).min()
-    verdict = "beyond noise" if low * high > 0 and seeds_apart else "within noise"
+    beyond = "beyond noise" if len(row) > 1 else "needs more seeds"
+    verdict = beyond if low * high > 0 and seeds_apart else "within noise"
     return f"{paired['difference']:+.1f} ({low:+.1f} to {high:+.1f}), {verdict}"
