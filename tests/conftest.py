@@ -1,8 +1,12 @@
 import os
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
+# A shell starts background jobs with SIGINT ignored, which the programs that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
