@@ -17,6 +17,13 @@ from reelcap.cli import app
 from tests.servers import variant, write_shots
 from tests.video_clips import ffmpeg
 
+# Through a small parent, since a child's peak memory starts at that of the process that forked it.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 @pytest.fixture
 def folder(shapes, tmp_path, monkeypatch):
@@ -172,8 +179,10 @@ def test_an_hour_takes_no_more_memory_than_six_minutes(tiny_model, tmp_path):
             "-stream_loop", 5 * minutes - 1, "-i", short, "-c", "copy", video := tmp_path / f"{minutes}.mp4"
         )
         command = [sys.executable, "-m", "reelcap", "caption", tiny_model, video, "--out", f"{video}.jsonl"]
-        _, status, usage = os.wait4(subprocess.Popen([*command, "--segments"]).pid, 0)
+        peaks.append(
+            int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *command, "--segments"]))
+        )
         rows = list(map(json.loads, (tmp_path / f"{minutes}.mp4.jsonl").read_text().splitlines()))
-        assert (status, len(rows), rows[-1]["end"]) == (0, 10 * minutes, 60 * minutes)
-        peaks.append(usage.ru_maxrss)
+        assert (len(rows), rows[-1]["end"]) == (10 * minutes, 60 * minutes)
+    print("Peak memory:", peaks)
     assert peaks[1] < 1.05 * peaks[0]
