@@ -11,6 +11,10 @@ from timm.layers import BatchNormAct2d, ConvNormAct
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from captioning.backbones.int8 import round_linears
+
+Weights = dict[str, Tensor]
+
 
 class ImageNetwork(nn.Module):
     window = 1
@@ -21,12 +25,19 @@ class ImageNetwork(nn.Module):
         options.setdefault("num_classes", 0)
         self.network: Any = timm.create_model(architecture, **options).eval()
         if weights_file is not None:
-            _load_every_weight(self.network, weights_file)
+            _load_every_weight(self.network, self.rename(load_file(weights_file)))
         settings = timm.data.resolve_model_data_config(self.network)
         self.size: int = settings["input_size"][-1]
         self.mean = nn.Buffer(torch.tensor(settings["mean"]).view(3, 1, 1))
         self.std = nn.Buffer(torch.tensor(settings["std"]).view(3, 1, 1))
         _fold_batch_norms(self.network)
+
+    def rename(self, weights: Weights) -> Weights:
+        rename = getattr(inspect.getmodule(self.network), "checkpoint_filter_fn", None)
+        return rename(weights, self.network) if rename else weights
+
+    def use_int8(self) -> None:
+        """Only networks on which its error has been measured take it up."""
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """RGB in 0..1, [n, 1, 3, size, size], to [n, channels] and [n, channels, height, width]."""
@@ -54,6 +65,9 @@ class ClipNetwork(ImageNetwork):
         self.last_block = self.network.blocks.pop(-1)
         self.last_norm, self.network.norm = self.network.norm, nn.Identity()
 
+    def use_int8(self) -> None:
+        round_linears(nn.ModuleList([self.network.blocks, self.last_block.attn]))
+
     def embed(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         block, attention = self.last_block, self.last_block.attn
         queries, keys, values = (
@@ -73,11 +87,8 @@ class ClipNetwork(ImageNetwork):
         return F.rms_norm(embedded.float(), embedded.shape[-1:])
 
 
-def _load_every_weight(network: nn.Module, weights_file: str) -> None:
+def _load_every_weight(network: nn.Module, weights: Weights) -> None:
     """timm's own loader leaves a weight random, with a warning, when the file lacks it."""
-    weights = load_file(weights_file)
-    if rename := getattr(inspect.getmodule(network), "checkpoint_filter_fn", None):
-        weights = rename(weights, network)
     if missing := network.load_state_dict(weights, strict=False, assign=True).missing_keys:
         raise KeyError(f"{len(missing)} are missing, such as {missing[0]}")
     network.float()

@@ -9,15 +9,18 @@ from torch import nn
 from captioning.backbones.detector import Detector
 from captioning.backbones.i3d import I3D
 from captioning.backbones.image import ClipNetwork, ImageNetwork
+from captioning.backbones.siglip import SiglipNetwork
 from captioning.errors import ReelcapError
 
-CLIP = "clip-b32"
+CLIP, SIGLIP = "clip-b32", "siglip2-b16"
 TIMM_NAMES = {
     CLIP: "vit_base_patch32_clip_quickgelu_224.openai",
+    SIGLIP: "vit_base_patch16_siglip_224",
     "inception-v3": "inception_v3.tv_in1k",
     "vgg16": "vgg16.tv_in1k",
     "xception": "legacy_xception.tf_in1k",
 }
+IMAGE_NETWORKS: dict[str, type[ImageNetwork]] = {CLIP: ClipNetwork, SIGLIP: SiglipNetwork}
 POOLED_NETWORKS: dict[str, type[I3D] | type[Detector]] = {"i3d": I3D, "faster-rcnn": Detector}
 
 
@@ -35,7 +38,7 @@ def build_network(backbone: str, weights_file: str | None) -> nn.Module:
     """A network with `size` and `window`, which gives an embedding, or an embedding and a feature map."""
     try:
         if backbone not in POOLED_NETWORKS:
-            return (ClipNetwork if backbone == CLIP else ImageNetwork)(timm_name(backbone), weights_file)
+            return IMAGE_NETWORKS.get(backbone, ImageNetwork)(timm_name(backbone), weights_file)
         network = POOLED_NETWORKS[backbone]()
         if weights_file is not None:
             network.load_state_dict(load_file(weights_file))

@@ -10,10 +10,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from captioning import storage
-from captioning.backbones.networks import CLIP, POOLED_NETWORKS, timm_name
+from captioning.backbones.networks import CLIP, POOLED_NETWORKS, SIGLIP, timm_name
 from captioning.errors import ReelcapError
 
 STAGED_FOLDER_VARIABLE = "REELCAP_WEIGHTS"
+HUB_FILES = {
+    CLIP: ("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"),
+    SIGLIP: ("google/siglip2-base-patch16-224", "model.safetensors"),
+}
 
 
 def find_weights(backbone: str, given: str | None = None) -> str:
@@ -47,8 +51,8 @@ def _download(backbone: str) -> str:
     try:
         if backbone in POOLED_NETWORKS:
             return _from_url(backbone, POOLED_NETWORKS[backbone].url)
-        if backbone == CLIP:
-            return _from_hub("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors")
+        if backbone in HUB_FILES:
+            return _from_hub(*HUB_FILES[backbone])
         published = timm.get_pretrained_cfg(timm_name(backbone))
         if published is not None and published.hf_hub_id:
             stem = os.path.splitext(published.hf_hub_filename or "model")[0]

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from captioning import storage
+from captioning.backbones.image import ImageNetwork
+from captioning.backbones.int8 import gains_from_int8
 from captioning.backbones.networks import POOLED_NETWORKS, build_network
 from captioning.backbones.weights import find_weights
 from captioning.device import best_device, mixed_precision
@@ -41,6 +43,8 @@ class Backbone:
     def __init__(self, stream: Stream, weights_file: str | None, device: torch.device) -> None:
         self.stream, self.device = stream, device
         self.network = build_network(stream.backbone, weights_file).to(device)
+        if isinstance(self.network, ImageNetwork) and gains_from_int8(device):
+            self.network.use_int8()
         for weight in self.network.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
