@@ -47,7 +47,7 @@ class ImageNetwork(nn.Module):
     def embed(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         whole = self.network.forward_head(hidden, pre_logits=True)
         if hidden.ndim == 3:
-            return whole, _as_map(hidden[:, getattr(self.network, "num_prefix_tokens", 0) :])
+            return whole, as_map(hidden[:, getattr(self.network, "num_prefix_tokens", 0) :])
         channels_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
         return whole, hidden.permute(0, 3, 1, 2) if channels_last else hidden
 
@@ -79,7 +79,7 @@ class ClipNetwork(ImageNetwork):
         whole = hidden[:, 0] + attention.proj(mixed.flatten(1))
         whole = whole + block.mlp(block.norm2(whole))
         patches = attention.proj(values[:, :, 1:].transpose(1, 2).flatten(2))
-        return self._project(whole), _as_map(self._project(patches))
+        return self._project(whole), as_map(self._project(patches))
 
     def _project(self, tokens: Tensor) -> Tensor:
         # CLIP was trained on directions; the length carries no meaning.
@@ -94,7 +94,7 @@ def _load_every_weight(network: nn.Module, weights: Weights) -> None:
     network.float()
 
 
-def _as_map(patches: Tensor) -> Tensor:
+def as_map(patches: Tensor) -> Tensor:
     side = round(patches.shape[1] ** 0.5)
     return patches.transpose(1, 2).unflatten(2, (side, side))
 

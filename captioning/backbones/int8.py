@@ -57,7 +57,19 @@ class Int8Linear(nn.Module):
         scales = _largest(rows) / 127
         rounded = torch.addcmul(torch.tensor(128.5), rows, 1 / scales, out=rows).to(torch.uint8)
         products = torch.ops.onednn.qlinear_pointwise(
-            rounded, 1.0, 128, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            rounded,
+            1.0,
+            128,
+            self.packed,
+            self.scales,
+            self.zeros,
+            None,
+            1.0,
+            0,
+            torch.float32,
+            "none",
+            [],
+            "",
         )
         return torch.addcmul(self.bias, products, scales, out=products).view(*inputs.shape[:-1], -1)
 

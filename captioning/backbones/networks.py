@@ -1,6 +1,8 @@
 """Which network a backbone's name stands for."""
 
 import difflib
+from collections.abc import Callable
+from functools import partial
 
 import timm
 from safetensors.torch import load_file
@@ -12,15 +14,20 @@ from captioning.backbones.image import ClipNetwork, ImageNetwork
 from captioning.backbones.siglip import SiglipNetwork
 from captioning.errors import ReelcapError
 
-CLIP, SIGLIP = "clip-b32", "siglip2-b16"
+CLIP, SIGLIP, SMALL_SIGLIP = "clip-b32", "siglip2-b16", "siglip2-b16-160"
 TIMM_NAMES = {
     CLIP: "vit_base_patch32_clip_quickgelu_224.openai",
     SIGLIP: "vit_base_patch16_siglip_224",
+    SMALL_SIGLIP: "vit_base_patch16_siglip_224",
     "inception-v3": "inception_v3.tv_in1k",
     "vgg16": "vgg16.tv_in1k",
     "xception": "legacy_xception.tf_in1k",
 }
-IMAGE_NETWORKS: dict[str, type[ImageNetwork]] = {CLIP: ClipNetwork, SIGLIP: SiglipNetwork}
+IMAGE_NETWORKS: dict[str, Callable[[str, str | None], ImageNetwork]] = {
+    CLIP: ClipNetwork,
+    SIGLIP: SiglipNetwork,
+    SMALL_SIGLIP: partial(SiglipNetwork, size=160),
+}
 POOLED_NETWORKS: dict[str, type[I3D] | type[Detector]] = {"i3d": I3D, "faster-rcnn": Detector}
 
 

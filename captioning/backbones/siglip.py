@@ -1,8 +1,9 @@
 """SigLIP 2's image tower: timm's architecture, with the weights file that Google publishes."""
 
 import torch
+import torch.nn.functional as F
 
-from captioning.backbones.image import ImageNetwork, Weights
+from captioning.backbones.image import ImageNetwork, Weights, as_map
 from captioning.backbones.int8 import round_linears
 
 # timm's name for each layer, and the published one.
@@ -24,13 +25,17 @@ OTHER_LAYERS = {
 
 
 class SiglipNetwork(ImageNetwork):
-    def __init__(self, architecture: str, weights_file: str | None) -> None:
-        super().__init__(architecture, weights_file, device="meta" if weights_file else None)
+    def __init__(self, architecture: str, weights_file: str | None, size: int = 224) -> None:
+        super().__init__(architecture, weights_file, img_size=size, device="meta" if weights_file else None)
+        self.size = size
 
     def rename(self, weights: Weights) -> Weights:
         published = {name.removeprefix("vision_model."): tensor for name, tensor in weights.items()}
+        places = as_map(published["embeddings.position_embedding.weight"][None])
+        # Picked, not blended: for a smaller picture, blended places drift twice as far from the full-size result.
+        places = F.interpolate(places, self.network.patch_embed.grid_size, mode="nearest-exact")
         renamed = {
-            "pos_embed": published["embeddings.position_embedding.weight"][None],
+            "pos_embed": places.flatten(2).mT.contiguous(),
             "attn_pool.latent": published["head.probe"],
         }
         for kind in ("weight", "bias"):

@@ -10,13 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from captioning import storage
-from captioning.backbones.networks import CLIP, POOLED_NETWORKS, SIGLIP, timm_name
+from captioning.backbones.networks import CLIP, POOLED_NETWORKS, SIGLIP, SMALL_SIGLIP, timm_name
 from captioning.errors import ReelcapError
 
 STAGED_FOLDER_VARIABLE = "REELCAP_WEIGHTS"
 HUB_FILES = {
     CLIP: ("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"),
-    SIGLIP: ("google/siglip2-base-patch16-224", "model.safetensors"),
+    **dict.fromkeys([SIGLIP, SMALL_SIGLIP], ("google/siglip2-base-patch16-224", "model.safetensors")),
 }
 
 
