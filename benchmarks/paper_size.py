@@ -79,9 +79,7 @@ def compare_training(model, frames, clips=4, plain_rows=16, repeats=3):
     # On trained weights, where the attentions are no longer uniform.
     with torch.no_grad():
         batch = Batch.of(features[:1], [captions[0][:2]], 1, device)
-        found = model.eval()(batch.features, batch.lengths, batch.tree)[
-            batch.tree.token_rows, batch.tree.targets
-        ]
+        found = model.eval()(batch.features, batch.lengths, batch.tree).target
         expected = word_log_probabilities(
             model, rows[:1].expand(2, -1, -1, -1), _sentences(captions[0][:2], device)
         )

@@ -73,8 +73,8 @@ def _probe(model: CaptionModel, probes: Tensor, ids: list[int]) -> np.ndarray:
     parts = []
     for batch in probes.split(PROBES_A_BATCH):
         tree = CaptionTree([[ids]] * len(batch), model.device)
-        log_probabilities = model.read(model.relate(batch, torch.ones(len(batch), dtype=torch.long)), tree)
-        parts.append(log_probabilities[tree.token_rows, tree.targets].view(-1, len(batch))[:-1])
+        likelihoods = model.read(model.relate(batch, torch.ones(len(batch), dtype=torch.long)), tree)
+        parts.append(likelihoods.target.view(-1, len(batch))[:-1])
     gains = torch.cat(parts, dim=1)
     gains = gains - gains.amin(1, keepdim=True)
     return (gains / gains.amax(1, keepdim=True).clamp(min=1e-6)).cpu().numpy()

@@ -13,6 +13,7 @@ from captioning.settings import Settings
 from captioning.vocabulary import END, PAD, START, UNKNOWN
 
 MAX_BEAM_WIDTH = 256
+NO_WORDS = [PAD, START, UNKNOWN]
 
 
 class SearchConfig(Settings):
@@ -29,7 +30,7 @@ class Hypothesis:
 def mask_words(log_probabilities: Tensor, position: int, max_words: int) -> Tensor:
     """No caption is empty, too long, or holds a token that is no word."""
     allowed = torch.full_like(log_probabilities[0], position < max_words, dtype=torch.bool)
-    allowed[[PAD, START, UNKNOWN]] = False
+    allowed[NO_WORDS] = False
     allowed[END] = position > 0
     return log_probabilities.masked_fill_(~allowed, -torch.inf)
 
@@ -51,7 +52,7 @@ def beam_search(
     places = torch.full((clips, 1), width, device=device)
     for position in range(max_words + 1):
         state, _ = model.step(video, state, step)
-        scores = mask_words(model.log_probabilities(state.hidden), position, max_words)
+        scores = mask_words(model.output(state.hidden), position, max_words)
         scores, words = scores.topk(min(width, scores.shape[1]))
         by_clip = step.rows.spread(totals[:, None] + scores, -torch.inf).flatten(1)
         totals, choices = by_clip.topk(min(width, by_clip.shape[1]))

@@ -112,7 +112,7 @@ def finish(run: Run, describer: Describer) -> Outcome:
         for clips in splits.values()
     ]
     metrics = {"val": None, "test": None} | dict(zip(splits, score_each(sets), strict=True))
-    streams, trained_on = list(run.prepared.features.streams), (key for key, _ in run.data.train)
+    streams, trained_on = list(run.prepared.features.streams), (example.key for example in run.data.train)
     write_model(
         f"{run.folder}/model", describer, streams, run.config.features, run.config.text, metrics, trained_on
     )

@@ -42,7 +42,7 @@ def make_clips():
 def factored(model, clips, captions):
     """The log-probability of every word, caption after caption."""
     tree = CaptionTree(captions, CPU)
-    words = model(*pad_clips(clips), tree)[tree.token_rows, tree.targets]
+    words = model(*pad_clips(clips), tree).target
     return words[tree.token_captions.argsort(stable=True)]
 
 

@@ -5,9 +5,12 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from captioning.datasets.clips import Dataset
 from captioning.features.store import StoredFeatures
@@ -21,6 +24,7 @@ BATCHES_AHEAD = 3
 class Example(NamedTuple):
     key: str  # in the feature store
     captions: list[list[int]]
+    frame_seed: int | None = None  # where a step sees only some of the frames
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,23 @@ class TrainingData:
         )
 
 
-def plan_epoch(examples: Sequence[Example], config: TrainConfig, epoch: int) -> list[list[Example]]:
+def plan_epoch(
+    examples: Sequence[Example], config: TrainConfig, epoch: int, agreements: Sequence[np.ndarray] = ()
+) -> list[list[Example]]:
     """The steps of an epoch. They depend on the seed and the epoch alone, not on the number of workers."""
     shuffler = random.Random(f"{config.seed}/{epoch}")
     size = min(config.captions_per_clip, config.batch_captions)
     steps: list[list[Example]] = []
     while len(steps) < config.min_epoch_steps:
         groups = []
-        for key, captions in examples:
+        for clip, (key, captions, _) in enumerate(examples):
+            if config.draws_per_clip:
+                captions = _draw(
+                    captions, agreements[clip] ** config.agreement, config.draws_per_clip, shuffler
+                )
             mixed, parts = shuffler.sample(captions, len(captions)), -(-len(captions) // size)
-            groups += [Example(key, mixed[part::parts]) for part in range(parts)]
+            seeds = [shuffler.getrandbits(32) if config.frames else None for _ in range(parts)]
+            groups += [Example(key, mixed[part::parts], seed) for part, seed in enumerate(seeds)]
         shuffler.shuffle(groups)
         # Even steps: a last one with a few captions would be a full-sized step in a noisy direction.
         count = min(len(groups), -(-sum(len(group.captions) for group in groups) // config.batch_captions))
@@ -66,16 +77,39 @@ def plan_epoch(examples: Sequence[Example], config: TrainConfig, epoch: int) -> 
     return steps[: config.max_epoch_steps]
 
 
+def _draw(
+    captions: list[list[int]], weights: np.ndarray, most: int, chance: random.Random
+) -> list[list[int]]:
+    """At even intervals from a random start, so that each comes as near its due as whole numbers allow."""
+    count = min(most, len(captions))
+    marks = (np.arange(count) + chance.random()) * weights.sum() / count
+    return [captions[index] for index in weights.cumsum()[:-1].searchsorted(marks)]
+
+
+def some_frames(clip: Tensor, count: int | None, seed: int | None) -> Tensor:
+    """One frame at random from each of `count` equal parts."""
+    if count is None or len(clip) <= count:
+        return clip
+    chance, ends = random.Random(seed), [len(clip) * part // count for part in range(count + 1)]
+    return clip[[chance.randrange(start, end) for start, end in pairwise(ends)]]
+
+
 def load_batches(
-    steps: Sequence[list[Example]], features: StoredFeatures, rank: int, workers: int, device: torch.device
+    steps: Sequence[list[Example]],
+    features: StoredFeatures,
+    frames: int | None,
+    rank: int,
+    workers: int,
+    device: torch.device,
 ) -> Iterator[Batch]:
     def load(step: list[Example]) -> Batch:
         # Gradients are averaged over workers, and the loss is a mean over the captions of the whole step.
         share, weight = step[rank::workers], workers / sum(len(group.captions) for group in step)
         if not share:
             share, weight = step[:1], 0  # every worker has to take part in every step
-        clips = features.read_many([group.key for group in share])
-        return Batch.of(clips, [group.captions for group in share], weight, device)
+        keys, captions, seeds = zip(*share, strict=True)
+        clips = list(map(some_frames, features.read_many(keys), repeat(frames), seeds))
+        return Batch.of(clips, captions, weight, device, keys)
 
     with ThreadPoolExecutor(BATCHES_AHEAD) as readers:
         ahead: deque[Future[Batch]] = deque()

@@ -22,6 +22,7 @@ class Epoch:
     loss: float  # a caption
     val_cider: float | None
     seconds: float
+    self_critical: bool = False
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:

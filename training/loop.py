@@ -13,10 +13,12 @@ from captioning.errors import ReelcapError
 from captioning.metrics.scores import clip_ciders
 from captioning.model.config import FeatureShape
 from captioning.model.network import CaptionModel
+from training.agreement import agreements
 from training.batches import TrainingData, load_batches, plan_epoch
 from training.checkpoint import Checkpoint, Epoch, best_epoch
 from training.curves import write_curves
 from training.recipe import Recipe
+from training.self_critic import SelfCritic
 from training.step import Learner, TrainConfig
 
 CLIPS_FOR_STATISTICS = 256
@@ -26,10 +28,16 @@ class Diverged(ReelcapError):
     """It ends a training run, but only one trial of a search."""
 
 
-def is_finished(history: list[Epoch], config: TrainConfig) -> bool:
-    return bool(history) and (
-        len(history) >= config.epochs or len(history) - best_epoch(history).number >= config.patience
+def _has_learnt_captions(history: list[Epoch], config: TrainConfig) -> bool:
+    taught = [epoch for epoch in history if not epoch.self_critical]
+    return bool(taught) and (
+        len(taught) >= config.epochs or len(taught) - best_epoch(taught).number >= config.patience
     )
+
+
+def is_finished(history: list[Epoch], config: TrainConfig) -> bool:
+    self_critical = sum(epoch.self_critical for epoch in history)
+    return _has_learnt_captions(history, config) and self_critical >= config.self_critical_epochs
 
 
 def fit(
@@ -57,21 +65,33 @@ def fit(
     if checkpoint:
         checkpoint.restore(learner)
     del checkpoint
+    weights = agreements([example.captions for example in data.train]) if config.draws_per_clip else []
+    critic = None
 
     while not is_finished(history, config):
         number, started = len(history) + 1, time.perf_counter()
         # Seeded anew each epoch, so that a resumed run draws the dropout of an unbroken one.
         torch.manual_seed(hash((config.seed, number, rank)))
-        steps = plan_epoch(data.train, config, number)
+        if _has_learnt_captions(history, config):
+            critic = critic or SelfCritic(data.train, recipe.text.max_words)
+            learner.turn_self_critical(None if history[-1].self_critical else best)
+        steps = (
+            critic.plan_epoch(config, number) if critic else plan_epoch(data.train, config, number, weights)
+        )
         total = torch.zeros((), device=device)
-        for step, batch in enumerate(load_batches(steps, data.features, rank, workers, device), 1):
-            total += learner.step(batch)
+        for step, batch in enumerate(
+            load_batches(steps, data.features, config.frames, rank, workers, device), 1
+        ):
+            total += critic.step(learner, batch) if critic else learner.step(batch)
             on_step(number, step, len(steps))
         loss = sum(_from_all_workers(total.item())) / workers / len(steps)
         if not math.isfinite(loss):
             raise Diverged(f"the loss became {loss} in epoch {number}; lower train.learning_rate")
         cider = _validate(_describer(learner.kept, recipe, data), data, rank, workers)
-        history = [*history, Epoch(number, learner.steps, loss, cider, time.perf_counter() - started)]
+        history = [
+            *history,
+            Epoch(number, learner.steps, loss, cider, time.perf_counter() - started, bool(critic)),
+        ]
         if best_epoch(history).number == number:
             best = {name: tensor.to("cpu", copy=True) for name, tensor in learner.kept.state_dict().items()}
         if rank == 0:

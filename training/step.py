@@ -19,6 +19,15 @@ class TrainConfig(Settings):
     patience: int = Field(3, ge=1, description="Epochs without a better validation CIDEr before stopping")
     batch_captions: int = Field(128, ge=1, description="Over all workers together")
     captions_per_clip: int = Field(5, ge=1, description="How many of a clip's captions share it in a batch")
+    draws_per_clip: int | None = Field(
+        None, ge=1, description="Captions of a clip in an epoch, drawn by agreement; null takes each once"
+    )
+    agreement: float = Field(
+        1, ge=0, description="A draw's chance is its CIDEr with the other captions ** this"
+    )
+    frames: int | None = Field(None, ge=1, description="How many of a clip's frames a step sees; null is all")
+    self_critical_epochs: int = Field(0, ge=0, description="They follow the others, from the best of those")
+    self_critical_rate: float = Field(3e-4, gt=0, description="Their learning rate")
     min_epoch_steps: int = Field(
         30, ge=1, description="A small data set is passed over again to fill an epoch"
     )
@@ -44,7 +53,8 @@ class Batch:
     features: Tensor  # [clips, frames, regions, channels]
     lengths: Tensor
     tree: CaptionTree
-    caption_weight: float  # of each caption in the loss
+    weights: Tensor  # of each caption in the loss
+    keys: Sequence[str]  # of the clips
 
     @classmethod
     def of(
@@ -53,18 +63,13 @@ class Batch:
         captions_by_clip: Sequence[Sequence[Sequence[int]]],
         caption_weight: float,
         device: torch.device,
+        keys: Sequence[str] = (),
     ) -> "Batch":
         features, lengths = pad_clips(clips)
         if device.type == "cuda":
             features = features.pin_memory()
-        return cls(features, lengths, CaptionTree(captions_by_clip, device), caption_weight)
-
-
-def word_losses(log_probabilities: Tensor, tree: CaptionTree, label_smoothing: float = 0) -> Tensor:
-    losses = -log_probabilities[tree.token_rows, tree.targets]
-    if label_smoothing:
-        losses = losses.lerp(-log_probabilities.mean(1)[tree.token_rows], label_smoothing)
-    return losses
+        weights = torch.full((sum(map(len, captions_by_clip)),), float(caption_weight))
+        return cls(features, lengths, CaptionTree(captions_by_clip, device), weights, keys)
 
 
 class Learner:
@@ -83,14 +88,24 @@ class Learner:
         )
         self.forward = nn.parallel.DistributedDataParallel(model) if distributed else model
 
+    def turn_self_critical(self, weights: dict[str, Tensor] | None) -> None:
+        """With `weights`, starts anew from them. Without, goes on as restored."""
+        for group in self.optimizer.param_groups:
+            # The reward's gradient is so small that the L2 term would outweigh it.
+            group.update(lr=self.config.self_critical_rate, weight_decay=0)
+        if weights is not None:
+            self.model.load_state_dict(weights)
+            self.kept.load_state_dict(weights)
+            self.optimizer.state.clear()
+
     def step(self, batch: Batch) -> Tensor:
         self.model.train()
+        return self.descend(batch, self.config.label_smoothing)
+
+    def descend(self, batch: Batch, label_smoothing: float) -> Tensor:
         with mixed_precision(self.model.device, self.config.mixed_precision):
-            log_probabilities = self.forward(batch.features, batch.lengths, batch.tree)
-        loss = (
-            word_losses(log_probabilities, batch.tree, self.config.label_smoothing).sum()
-            * batch.caption_weight
-        )
+            target, any_word = self.forward(batch.features, batch.lengths, batch.tree)
+        loss = -target.lerp(any_word, label_smoothing) @ batch.weights.to(target)[batch.tree.token_captions]
         self.optimizer.zero_grad()
         loss.backward()
         if self.config.max_gradient_norm:

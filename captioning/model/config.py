@@ -16,6 +16,7 @@ class FeatureShape(NamedTuple):
 class ModelConfig(Settings):
     order: str = Field("S-C-T", description="Attentions in the order they apply, or none for mean pooling")
     encoder: Literal["none", "bilstm"] = "none"
+    encoder_skip: bool = Field(False, description="Add an encoder layer's input to its output, if as wide")
     standardize: bool = Field(
         True, description="Give each channel mean 0 and variance 1 on the training clips"
     )
@@ -25,6 +26,9 @@ class ModelConfig(Settings):
     embedding: int = Field(128, ge=1)
     attention_width: int = Field(64, ge=1)
     channel_attention_width: int = Field(8, ge=1)
+    common_words: int | None = Field(
+        None, ge=5, description="The rest get a second softmax; null is one for all"
+    )
     dropout: float = Field(0.4, ge=0, lt=1)
     feature_dropout: float = Field(0.25, ge=0, lt=1)
 

@@ -40,10 +40,12 @@ class BiLstmEncoder(nn.Module):
         super().__init__()
         self.onward = nn.ModuleList(AttentiveLstm(size, config, False) for size in (channels, config.hidden))
         self.reverse = nn.ModuleList(AttentiveLstm(size, config, True) for size in (channels, config.hidden))
+        self.skip = config.encoder_skip
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, frames: Tensor, real: Tensor) -> Tensor:
         """[clips, frames, channels] to [clips, frames, hidden]. Each layer sums its directions (eq. 7)."""
         for onward, reverse in zip(self.onward, self.reverse, strict=True):
-            frames = self.dropout(onward(frames, real) + reverse(frames, real))
+            read = self.dropout(onward(frames, real) + reverse(frames, real))
+            frames = frames + read if self.skip and frames.shape == read.shape else read
         return frames

@@ -11,6 +11,7 @@ from captioning.model.attended import Attended, Video
 from captioning.model.config import FeatureShape, ModelConfig
 from captioning.model.encoder import BiLstmEncoder
 from captioning.model.lstm import lstm_update
+from captioning.model.output import Likelihoods, Output
 from captioning.model.plugin import attention_class
 from captioning.model.rows import CaptionTree, Step
 
@@ -62,7 +63,7 @@ class CaptionModel(nn.Module):
         self.words = nn.Embedding(vocabulary_size, config.embedding)
         self.gates = nn.Linear(channels + config.embedding + config.hidden, 4 * config.hidden)
         self.dropout = nn.Dropout(config.dropout)
-        self.output = nn.Linear(config.hidden, vocabulary_size)
+        self.output = Output(config.hidden, vocabulary_size, config.common_words)
 
     @property
     def device(self) -> torch.device:
@@ -111,18 +112,15 @@ class CaptionModel(nn.Module):
         inputs = self.dropout(torch.cat([attended.mean(), self.words(step.words)], dim=1))
         return State(*lstm_update(self.gates(torch.cat([inputs, hidden], dim=1)), cell)), attended
 
-    def log_probabilities(self, hidden: Tensor) -> Tensor:
-        return self.output(self.dropout(hidden)).log_softmax(1, dtype=self.output.weight.dtype)
-
     def follow(self, video: Video, tree: CaptionTree) -> Iterator[tuple[State, Attended]]:
         state = self.start(video)
         for step in tree.steps:
             state, attended = self.step(video, state, step)
             yield state, attended
 
-    def read(self, video: Video, tree: CaptionTree) -> Tensor:
-        """The log-probabilities of the next word, [rows of all steps, vocabulary]."""
-        return self.log_probabilities(torch.cat([state.hidden for state, _ in self.follow(video, tree)]))
+    def read(self, video: Video, tree: CaptionTree) -> Likelihoods:
+        hidden = torch.cat([state.hidden for state, _ in self.follow(video, tree)])
+        return self.output.likelihoods(self.dropout(hidden), tree)
 
-    def forward(self, features: Tensor, lengths: Tensor, tree: CaptionTree) -> Tensor:
+    def forward(self, features: Tensor, lengths: Tensor, tree: CaptionTree) -> Likelihoods:
         return self.read(self.encode(features, lengths), tree)

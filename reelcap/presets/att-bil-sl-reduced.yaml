@@ -3,6 +3,7 @@ preset: att-bil-sl-lite
 features: {frames: 4, grid: 2, whole_frame: false}
 text: {min_count: 4, max_words: 20}
 model:
+  encoder_skip: true
   standardize: true
   channels: 128
   hidden: 128
