@@ -1,7 +1,7 @@
 """Clips a second over HTTP, against SmolVLM2-256M called directly and against reelcap in one process.
 
 REELCAP_BENCHMARK_MODEL names a model folder, and REELCAP_TEST_DATA a folder with `msvd/clips`.
-SmolVLM2 needs the `benchmarks` extra.
+SmolVLM2 needs the `label` extra.
 """
 
 import os

@@ -1,5 +1,6 @@
 """A video file in, a caption out, with no Ray."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor
@@ -13,12 +14,28 @@ from captioning.search import SearchConfig
 from captioning.video.frames import Frames, sample_frames
 from captioning.video.isolated import IsolatedDecoder
 from captioning.video.limits import DEFAULT_LIMITS, Limits, VideoError
-from captioning.video.segments import Segment
+from captioning.video.segments import Sampling, Segment
 
 
-class Captioner:
+class FrameCaptioner(ABC):
+    samplings: Sequence[Sampling]
+
+    @abstractmethod
+    def caption_frames(self, frames: list[Frames]) -> str: ...
+
+    def sample(self, path: str, decode: Callable[..., Frames] = sample_frames) -> list[Frames]:
+        """The frames that each backbone needs from a local file."""
+        return [decode(path, *sampling) for sampling in self.samplings]
+
+    def scan(self, path: str, decoder: IsolatedDecoder, limits: Limits = DEFAULT_LIMITS) -> Iterator[Segment]:
+        """A local file shot by shot. Each segment's frames are as `sample` gives them."""
+        return decoder.scan(path, self.samplings, limits)
+
+
+class Captioner(FrameCaptioner):
     def __init__(self, manifest: Manifest, describer: Describer, backbones: list[Backbone]) -> None:
         self.manifest, self.describer, self.backbones = manifest, describer, backbones
+        self.samplings = [(backbone.stream.frames, backbone.size, backbone.window) for backbone in backbones]
 
     @classmethod
     def load(cls, model: storage.Location, spare: Sequence[Backbone] = ()) -> "Captioner":
@@ -34,21 +51,15 @@ class Captioner:
     def caption(self, video: storage.Location, search: SearchConfig | None = None) -> str:
         return self.describer.describe([self.features(video)], search)[0][0].text
 
+    def caption_frames(self, frames: list[Frames]) -> str:
+        return self.describer.describe(self.embed([frames]))[0][0].text
+
     def features(self, video: storage.Location) -> Tensor:
         try:
             with storage.local_copy(video) as path:
                 return self.embed([self.sample(path)])[0]
         except VideoError as error:
             raise type(error)(f"{video}: {error}") from None
-
-    def sample(self, path: str, decode: Callable[..., Frames] = sample_frames) -> list[Frames]:
-        """The frames that each backbone needs from a local file."""
-        return [backbone.sample(decode, path) for backbone in self.backbones]
-
-    def scan(self, path: str, decoder: IsolatedDecoder, limits: Limits = DEFAULT_LIMITS) -> Iterator[Segment]:
-        """A local file shot by shot. Each segment's frames are as `sample` gives them."""
-        samplings = [(backbone.stream.frames, backbone.size, backbone.window) for backbone in self.backbones]
-        return decoder.scan(path, samplings, limits)
 
     def embed(self, clips: Sequence[list[Frames]]) -> list[Tensor]:
         streams = [

@@ -61,7 +61,7 @@ def _write_text(rows: Iterable[Row], file: TextIO) -> None:
     for row in rows:
         span = [f"{_clock(row['start'])}-{_clock(row['end'])}"] if "start" in row else []
         message = f"error: {row['error']}" if "error" in row else row["caption"]
-        file.write("\t".join([_one_line(row["video"]), *span, _one_line(message)]) + "\n")
+        file.write("\t".join([one_line(row["video"]), *span, one_line(message)]) + "\n")
 
 
 def _write_jsonl(rows: Iterable[Row], file: TextIO) -> None:
@@ -76,7 +76,7 @@ def _write_csv(rows: Iterable[Row], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(CSV_COLUMNS)
     for row in rows:
-        writer.writerow(_cell(row.get(column, "")) for column in CSV_COLUMNS)
+        writer.writerow(spreadsheet_cell(row.get(column, "")) for column in CSV_COLUMNS)
 
 
 def _write_vtt(rows: Iterable[Row], file: TextIO) -> None:
@@ -113,17 +113,17 @@ def _cues(rows: Iterable[Row]) -> Iterator[tuple[float, float, str]]:
                 "a subtitle file holds one video: give one video, or use --format jsonl or csv"
             )
         video = row["video"]
-        if caption := _one_line(row["caption"]).strip():
+        if caption := one_line(row["caption"]).strip():
             yield row["start"], row["end"], caption
 
 
-def _cell(value: str | float) -> str:
+def spreadsheet_cell(value: str | float) -> str:
     if isinstance(value, str):
-        return FORMULA_START.sub(r"\1'", _one_line(value))
+        return FORMULA_START.sub(r"\1'", one_line(value))
     return f"{value:.3f}"
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return CONTROLS.sub(" ", _encodable(text))
 
 

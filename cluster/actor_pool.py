@@ -15,12 +15,13 @@ from training.team import Team
 
 Row = dict[str, Any]
 
-JOBS_A_BATCH = 16
 MAX_RESTARTS = 20  # of one actor: enough for spot nodes, and an end for one that runs out of memory
 MAX_BLOCKS = 4096  # the driver tracks each block
 
 
-def map_with_actors(worker: type, arguments: Sequence[Any], jobs: Sequence[Row], team: Team) -> Iterator[Row]:
+def map_with_actors(
+    worker: type, arguments: Sequence[Any], jobs: Sequence[Row], team: Team, batch_size: int = 16
+) -> Iterator[Row]:
     """Each actor is `worker(*arguments)`, called with a list of jobs to give a list of rows, in any order."""
     if not jobs:
         return
@@ -28,14 +29,14 @@ def map_with_actors(worker: type, arguments: Sequence[Any], jobs: Sequence[Row],
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     actors = min(team.workers, len(jobs))
-    block = max(min(JOBS_A_BATCH, math.ceil(len(jobs) / actors)), math.ceil(len(jobs) / MAX_BLOCKS))
+    block = max(min(batch_size, math.ceil(len(jobs) / actors)), math.ceil(len(jobs) / MAX_BLOCKS))
     # Blocks made here need no read tasks, which would wait for ever for a core that the actors hold.
     blocks = ray.data.from_arrow([_pack(jobs[start : start + block]) for start in range(0, len(jobs), block)])
     with warnings.catch_warnings(action="ignore"):
         results = blocks.map_batches(
             _Actor,
             fn_constructor_args=(worker, arguments),
-            batch_size=JOBS_A_BATCH,
+            batch_size=batch_size,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
             num_cpus=team.cpus,

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from captioning import storage
+from captioning.backbones.weights import VLM
 from captioning.captioner import Captioner
 from captioning.errors import ReelcapError
 from captioning.video.frames import Frames
 from captioning.video.limits import VideoError
 from captioning.video.pool import DecoderPool
+from captioning.vlm import Vlm
 from captioning.writers import Row, merge_neighbours
 from cluster.resources import ResourceConfig, plan_extractors
 from cluster.runtime import Cluster
@@ -29,7 +31,7 @@ def caption_files(
     """In the order given without Ray, and as they are ready with it."""
     if not locations:
         return
-    if not address and len(locations) <= MOST_FILES_WITHOUT_RAY:
+    if not address and (model == VLM or len(locations) <= MOST_FILES_WITHOUT_RAY):
         yield from FileCaptioner(model, identity, segments, threads=2).caption(locations)
         return
 
@@ -37,7 +39,7 @@ def caption_files(
 
     with Cluster(address) as cluster:
         cluster.start()
-        cluster.require_shared({"MODEL": model, "VIDEO_OR_DIR": locations[0]}, {})
+        cluster.require_shared({"MODEL": None if model == VLM else model, "VIDEO_OR_DIR": locations[0]}, {})
         team = plan_extractors(ResourceConfig())
         jobs = [{"location": location} for location in locations]
         for row in map_with_actors(_Actor, (model, identity, segments, team.cpus), jobs, team):
@@ -48,8 +50,8 @@ class FileCaptioner:
     """Each thread takes a file. They decode side by side, and take turns with the model."""
 
     def __init__(self, model: str, identity: str, segments: bool, threads: int) -> None:
-        self.captioner = Captioner.load(model)
-        if self.captioner.manifest.identity != identity:
+        self.captioner = Vlm() if model == VLM else Captioner.load(model)
+        if isinstance(self.captioner, Captioner) and self.captioner.manifest.identity != identity:
             raise ReelcapError(f"the model in {model} changed during the run; caption with a copy of it")
         self.segments, self.threads = segments, ThreadPoolExecutor(threads)
         self.decoders, self.turn = DecoderPool(threads), threading.Lock()
@@ -83,7 +85,7 @@ class FileCaptioner:
 
     def _describe(self, frames: list[Frames]) -> Row:
         with self.turn:
-            return {"caption": self.captioner.describer.describe(self.captioner.embed([frames]))[0][0].text}
+            return {"caption": self.captioner.caption_frames(frames)}
 
 
 class _Actor(FileCaptioner):

@@ -16,6 +16,7 @@ _MODULES = {
     "evaluate": "reelcap.commands.evaluate",
     "explain": "reelcap.commands.explain",
     "extract": "reelcap.commands.extract",
+    "label": "reelcap.commands.label",
     "promote": "reelcap.commands.promote",
     "reproduce": "reelcap.commands.reproduce",
     "rollback": "reelcap.commands.promote",

@@ -1,14 +1,17 @@
 """The factored model against the papers' equations written literally, in float64 with enlarged weights."""
 
 import itertools
+import os
+import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 from benchmarks.plain import word_log_probabilities
-from captioning.model import scores
+from captioning.model import attention, chebyshev, scores
 from captioning.model.config import ORDERS, FeatureShape, ModelConfig
 from captioning.model.network import CaptionModel, pad_clips
 from captioning.model.rows import CaptionTree
@@ -69,11 +72,37 @@ def assert_same_outputs_and_gradients(model):
 @pytest.fixture(params=["kept", "recomputed"])
 def either_kernel(request, monkeypatch):
     monkeypatch.setattr(scores, "RECOMPUTE_FROM", 1 if request.param == "recomputed" else 10**9)
+    monkeypatch.setattr(scores, "can_fuse", lambda device: False)
 
 
 @pytest.mark.parametrize("order", [*ORDERS, *SUBSETS])
 def test_each_order_equals_its_equations(order, either_kernel):
     assert_same_outputs_and_gradients(make_model(order))
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("order", ["S", pytest.param("T-C-S", marks=pytest.mark.slow)])
+def test_the_fused_kernels_equal_the_equations(order, monkeypatch):
+    monkeypatch.setattr(scores, "RECOMPUTE_FROM", 1)
+    assert scores.can_fuse(CPU)
+    assert_same_outputs_and_gradients(make_model(order))
+
+
+@pytest.mark.slow
+def test_without_a_compiler_nothing_is_fused(tmp_path):
+    program = (
+        "import torch; from captioning.model.fusing import can_fuse; print(can_fuse(torch.device('cpu')))"
+    )
+    variables = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", program], env=variables, text=True) == "False\n"
+
+
+@pytest.mark.parametrize("order", ["C", "S-C-T"])
+def test_interpolated_channel_scores_equal_the_equations(order, monkeypatch):
+    monkeypatch.setattr(attention, "INTERPOLATE_FROM", 1)
+    with mock.patch.object(chebyshev, "_clenshaw", wraps=chebyshev._clenshaw) as clenshaw:
+        assert_same_outputs_and_gradients(make_model(order, channel_attention_width=600))
+    assert clenshaw.called
 
 
 @pytest.mark.parametrize("order", ["T-C-S", "C-T-S", "C-S-T", "C-ST"])

@@ -14,6 +14,22 @@ from captioning.backbones.networks import CLIP, POOLED_NETWORKS, SIGLIP, SMALL_S
 from captioning.errors import ReelcapError
 
 STAGED_FOLDER_VARIABLE = "REELCAP_WEIGHTS"
+VLM, VLM_REPOSITORY = "smolvlm2", "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+VLM_FILES = [
+    "model.safetensors",
+    *(
+        f"{name}.json"
+        for name in (
+            "chat_template",
+            "config",
+            "generation_config",
+            "preprocessor_config",
+            "processor_config",
+            "tokenizer",
+            "tokenizer_config",
+        )
+    ),
+]
 HUB_FILES = {
     CLIP: ("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"),
     **dict.fromkeys([SIGLIP, SMALL_SIGLIP], ("google/siglip2-base-patch16-224", "model.safetensors")),
@@ -37,10 +53,44 @@ def find_weights(backbone: str, given: str | None = None) -> str:
         raise ReelcapError(f"{location} is not a safetensors file; pickled weights are not opened") from error
 
 
+def find_vlm() -> str:
+    """A local folder with the vision-language model."""
+    if not (staged_folder := os.environ.get(STAGED_FOLDER_VARIABLE)):
+        return _download_vlm()
+    folder = f"{storage.absolute(staged_folder)}/{VLM}"
+    if not set(VLM_FILES) <= set(storage.names_in(folder)):
+        raise ReelcapError(
+            f"no {VLM} at {folder}; stage it with `reelcap weights {VLM} --out {staged_folder}`"
+        )
+    if not storage.is_remote(folder):
+        return folder
+    copy = str(storage.cache_folder() / "weights" / VLM)
+    _copy_vlm(folder, copy)
+    return copy
+
+
 def stage_weights(backbone: str, folder: str) -> str:
+    if backbone == VLM:
+        _copy_vlm(_download_vlm(), target := f"{storage.absolute(folder)}/{VLM}")
+        return target
     target = f"{storage.absolute(folder)}/{_file_name(backbone)}"
     storage.write_bytes(target, storage.read_bytes(_download(backbone)))
     return target
+
+
+def _copy_vlm(source: str, target: str) -> None:
+    for name in set(VLM_FILES) - set(storage.names_in(target)):
+        storage.write_bytes(f"{target}/{name}", storage.read_bytes(f"{source}/{name}"))
+
+
+def _download_vlm() -> str:
+    try:
+        return os.path.commonpath([_from_hub(VLM_REPOSITORY, name) for name in VLM_FILES])
+    except (OSError, RuntimeError) as error:
+        cause = str(error).splitlines()[0][:120]
+        raise ReelcapError(
+            f"cannot download {VLM} ({cause}); give a folder in {STAGED_FOLDER_VARIABLE}"
+        ) from error
 
 
 def _file_name(backbone: str) -> str:

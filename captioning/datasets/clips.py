@@ -52,6 +52,7 @@ class Row(NamedTuple):
     split: Split | None = None
     start: float | None = None
     end: float | None = None
+    by_model: bool = False
 
 
 def report(kind: str, what: str, names: Collection[str], fatal: bool = False) -> list[Problem]:

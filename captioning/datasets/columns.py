@@ -20,6 +20,7 @@ _USUAL_NAMES = {
     "split": "split subset set partition",
     "start": "start start_time start_s start_sec start_seconds start_timestamp begin",
     "end": "end end_time end_s end_sec end_seconds end_timestamp stop stop_time stop_timestamp",
+    "model_labelled": "model_labelled model_labeled",
 }
 _MSVD_CORPUS = {"videoid", "start", "end", "language", "description"}
 # MSR-VTT's times say where in the YouTube video the clip was cut, so they are no segments.
@@ -34,6 +35,7 @@ class Columns:
     start: Hashable | None = None
     end: Hashable | None = None
     msvd_language: Hashable | None = None
+    model_labelled: Hashable | None = None
 
 
 def check_roles(chosen: Chosen) -> None:
@@ -75,7 +77,15 @@ def find_columns(header: Header, chosen: Chosen) -> Columns:
 
     is_corpus = set(names.values()) >= _MSVD_CORPUS and first["start"] is not None
     language = next((key for key, name in names.items() if is_corpus and name == "language"), None)
-    return Columns(first["video"], keys["caption"], first["split"], first["start"], first["end"], language)
+    return Columns(
+        first["video"],
+        keys["caption"],
+        first["split"],
+        first["start"],
+        first["end"],
+        language,
+        first["model_labelled"],
+    )
 
 
 def _keys_for(role: str, names: Header, chosen: Chosen) -> list[Hashable]:

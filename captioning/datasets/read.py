@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from captioning import storage
 from captioning.datasets.clips import Clip, Dataset, Problem, Row, Split, VideoFile, report
+from captioning.datasets.model_labels import keep_out_of_scoring
 from captioning.datasets.names import match_ids, split_name, tails
 from captioning.datasets.sources import read_sources
 from captioning.datasets.splits import assign_splits
@@ -34,6 +35,9 @@ def read_dataset(
     problems += report("uncaptioned_name", "Names in a split list that have no captions", strangers)
     splits, split_problems = assign_splits(stated_splits, sources.has_msvd_sentences)
     problems += split_problems
+    if any(row.by_model for row in rows):
+        rows, splits, label_problems = keep_out_of_scoring(rows, ids, splits)
+        texts, problems = _group(rows, ids, aliases)[0], problems + label_problems
 
     files: dict[str, VideoFile] = {}
     if videos is not None:

@@ -20,6 +20,7 @@ _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}(?:\.\d*)?(?:[eE][-+]
 # A separator of thousands is beyond doubt where it is a space, or where a decimal mark follows.
 _THOUSANDS_MARK = re.compile(r"(?<=\d)(?:\s(?=\d{3})|,(?=\d{3}\.)|\.(?=\d{3},))")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_BY_PEOPLE = ("", "0", "n", "no", "false", "human")
 
 
 def rows_from(records: Iterable[tuple[int, Record]], columns: Columns, unit: str = "row") -> list[Row]:
@@ -91,7 +92,8 @@ def _record_rows(record: Record, columns: Columns, times: "_Times") -> list[Row]
         raise ReelcapError("only one of start and end is given. Give both, or neither for the whole video.")
     split = split_in(record.get(columns.split))
     span = times.seconds(start), times.seconds(end)
-    return [Row(video, caption, split, *span) for caption in captions or [""]]
+    by_model = cell_text(record.get(columns.model_labelled)).lower() not in _BY_PEOPLE
+    return [Row(video, caption, split, *span, by_model) for caption in captions or [""]]
 
 
 def _captions_in(value: Any) -> list[str]:

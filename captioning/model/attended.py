@@ -4,12 +4,13 @@ Each row carries its three weights, and all rows of a clip share `V` and its pro
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captioning.model.repeated import repeated
 from captioning.model.rows import Rows
 
 
@@ -22,6 +23,7 @@ class Video:
         self.real = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
         self.frame_share = self.real.to(torch.promote_types(values.dtype, torch.float32)) / lengths[:, None]
         self._keys: dict[tuple[nn.Linear, bool], Tensor] = {}
+        self.repeated = cache(repeated)
 
     @cached_property
     def frame_means(self) -> Tensor:
@@ -72,7 +74,7 @@ class Attended:
     def frame_keys(self, projection: nn.Linear) -> tuple[Tensor, Tensor | None]:
         """Each frame's mean, projected, without the frame weights; and which of those each row takes."""
         if self.channel is not None:
-            return projection(self._frame_means() * self.channel[:, None]), None
+            return self.video.repeated(projection)(self._frame_means() * self.channel[:, None]), None
         if self.region is not None:
             return self._pool_regions(self.video.keys(projection, by_region=True)), None
         return self.video.keys(projection, by_region=False), self.rows.clip

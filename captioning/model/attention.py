@@ -1,11 +1,16 @@
 """Temporal, spatial and channel attention. Equation numbers are those of the S-C-T paper."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from captioning.model.attended import Attended
+from captioning.model.chebyshev import interpolated
 from captioning.model.config import ModelConfig
 from captioning.model.scores import additive_scores
+
+INTERPOLATE_FROM = 2**16  # terms a row
 
 
 class Additive(nn.Module):
@@ -17,6 +22,9 @@ class Additive(nn.Module):
         self.query = nn.Linear(hidden, width)
         self.vector = nn.Parameter(torch.empty(width).uniform_(-(width**-0.5), width**-0.5))
 
+    def ask(self, attended: Attended, hidden: Tensor) -> Tensor:
+        return attended.video.repeated(self.query)(hidden)
+
 
 class Temporal(Additive):
     """Eq. 17 to 20."""
@@ -26,7 +34,7 @@ class Temporal(Additive):
 
     def forward(self, attended: Attended, hidden: Tensor) -> Attended:
         scores = additive_scores(
-            *attended.frame_keys(self.key), attended.frame, self.query(hidden), self.vector
+            *attended.frame_keys(self.key), attended.frame, self.ask(attended, hidden), self.vector
         )
         return attended.weigh_frames(_softmax_over_real_frames(scores[..., None], attended)[..., 0])
 
@@ -40,7 +48,9 @@ class Spatial(Additive):
     def forward(self, attended: Attended, hidden: Tensor) -> Attended:
         weights = attended.place_weights()
         scale = None if weights is None else weights.flatten(1)
-        scores = additive_scores(*attended.region_keys(self.key), scale, self.query(hidden), self.vector)
+        scores = additive_scores(
+            *attended.region_keys(self.key), scale, self.ask(attended, hidden), self.vector
+        )
         return attended.weigh_regions(
             self.normalize(scores.unflatten(1, attended.video.values.shape[1:3]), attended)
         )
@@ -65,9 +75,17 @@ class Channel(Additive):
 
     def forward(self, attended: Attended, hidden: Tensor) -> Attended:
         the_one_key = torch.zeros_like(attended.rows.clip)
-        scores = additive_scores(
-            self.key.weight.T[None], the_one_key, attended.mean(), self.query(hidden), self.vector
+        score = partial(
+            additive_scores,
+            self.key.weight.T[None],
+            the_one_key,
+            query=self.ask(attended, hidden),
+            vector=self.vector,
         )
+        means = attended.mean()
+        # On a GPU, the many small steps of interpolation would cost more than they save.
+        is_large = means.is_cpu and means.shape[1] * len(self.vector) >= INTERPOLATE_FROM
+        scores = interpolated(score, means, self.key.weight) if is_large else score(means)
         return attended.weigh_channels((scores + self.channel_bias).softmax(1) * scores.shape[1])
 
 

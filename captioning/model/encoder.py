@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from captioning.model.attention import Additive
 from captioning.model.config import ModelConfig
 from captioning.model.lstm import lstm_update, start_by_remembering
+from captioning.model.repeated import repeated
 from captioning.model.scores import additive_scores
 
 
@@ -24,11 +25,11 @@ class AttentiveLstm(Additive):
         # The sum is linear, so it is taken after the projection, which is then one product for all steps.
         keys, summands, own = self.key(frames), self.from_sum(frames), self.from_frame(frames).unbind(1)
         hidden = cell = self.vector.new_zeros(len(frames), self.from_hidden.in_features)
-        outputs = {}
+        outputs, query, from_hidden = {}, repeated(self.query), repeated(self.from_hidden)
         for time in sorted(range(len(own)), reverse=self.backward):
-            scores = additive_scores(keys, None, None, self.query(hidden), self.vector)
+            scores = additive_scores(keys, None, None, query(hidden), self.vector)
             weights = scores.masked_fill(~real, -torch.inf).softmax(1)
-            gates = own[time] + (weights[:, None] @ summands)[:, 0] + self.from_hidden(hidden)
+            gates = own[time] + (weights[:, None] @ summands)[:, 0] + from_hidden(hidden)
             # Zeroed on padding, so that the backward direction starts afresh at a clip's last real frame.
             hidden, cell = (state * real[:, time, None] for state in lstm_update(gates, cell))
             outputs[time] = hidden

@@ -110,7 +110,8 @@ class CaptionModel(nn.Module):
         for attention in self.attentions.values():
             attended = attention(attended, hidden)
         inputs = self.dropout(torch.cat([attended.mean(), self.words(step.words)], dim=1))
-        return State(*lstm_update(self.gates(torch.cat([inputs, hidden], dim=1)), cell)), attended
+        gates = video.repeated(self.gates)(torch.cat([inputs, hidden], dim=1))
+        return State(*lstm_update(gates, cell)), attended
 
     def follow(self, video: Video, tree: CaptionTree) -> Iterator[tuple[State, Attended]]:
         state = self.start(video)

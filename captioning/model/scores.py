@@ -3,10 +3,15 @@
 It is computed as `2 sigmoid(2x) - 1`, since a CPU's sigmoid is almost four times as fast as its tanh.
 """
 
+import math
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from captioning.model.fusing import can_fuse, fused
 
 # From this many terms a row, keeping them all for the backward pass costs more than making them again.
 RECOMPUTE_FROM = 2**16
@@ -21,57 +26,111 @@ def additive_scores(
     scale: [rows, places]; query: [rows, width]; vector: [width]
     """
     places = keys.shape[1] if scale is None else scale.shape[1]
-    dtype = vector.dtype
-    keys, query, scale = keys.to(dtype), 2 * query.to(dtype), None if scale is None else scale.to(dtype)
+    dtype, is_large = vector.dtype, places * len(vector) >= RECOMPUTE_FROM
+    query, scale = 2 * query.to(dtype), None if scale is None else scale.to(dtype)
+    # Compiling takes seconds, which only training wins back.
+    fuse = is_large and torch.is_grad_enabled() and can_fuse(keys.device)
     with torch.autocast(keys.device.type, enabled=False):
-        if keys.device.type == "cpu" and places * len(vector) >= RECOMPUTE_FROM:
+        if is_large and keys.is_cpu:
             owners = range(len(query)) if key_of_row is None else key_of_row.tolist()
-            return _RowByRow.apply(keys, owners, scale, query, 2 * vector)
-        keys = keys if key_of_row is None else keys.index_select(0, key_of_row)
-        return _activate(keys, scale, query[:, None]) @ (2 * vector)
+            return _Recomputed.apply(keys, owners, scale, query, 2 * vector, fuse)
+        return (fused(_all_at_once) if fuse else _all_at_once)(keys, key_of_row, scale, query, 2 * vector)
 
 
-def _activate(keys: Tensor, scale: Tensor | None, doubled_query: Tensor) -> Tensor:
+def _all_at_once(
+    keys: Tensor, key_of_row: Tensor | None, scale: Tensor | None, query: Tensor, vector: Tensor
+) -> Tensor:
+    keys = (keys if key_of_row is None else keys.index_select(0, key_of_row)).to(query.dtype)
     if scale is None:
-        return torch.add(doubled_query, keys, alpha=2).sigmoid_()
-    return torch.addcmul(doubled_query, scale[..., None], keys, value=2).sigmoid_()
+        return torch.add(query[:, None], keys, alpha=2).sigmoid_() @ vector
+    return _terms(keys, scale, query) @ vector
 
 
-class _RowByRow(torch.autograd.Function):
-    """Only one row's terms exist at a time, so they stay in the processor's cache."""
+def _terms(keys: Tensor, scale: Tensor | None, query: Tensor) -> Tensor:
+    """[rows, places, width]. Without a scale, keys and query come as `_decay`s, and no exponential is left."""
+    if scale is None:
+        return torch.addcmul(keys.new_ones(()), keys, query[:, None]).reciprocal_()
+    return torch.addcmul(query[:, None], scale[..., None], keys, value=2).sigmoid_()
 
+
+def _decay(values: Tensor) -> Tensor:
+    """The bounds lie far past where tanh is flat, and keep a product of two from being 0 times infinity."""
+    bound = math.log(torch.finfo(values.dtype).max) - 8
+    return values.neg().clamp_(-bound, bound).exp_()
+
+
+# Each makes the terms anew. Fused, they are then never stored, which is faster than sharing them.
+def _sums(keys: Tensor, scale: Tensor | None, query: Tensor, vector: Tensor) -> Tensor:
+    return _terms(keys, scale, query).mul_(vector).sum(2)
+
+
+def _key_grads(keys: Tensor, scale: Tensor | None, query: Tensor, grad: Tensor) -> Tensor:
+    return _slopes(keys, scale, query).mul_((grad if scale is None else grad * scale)[..., None]).sum(0)
+
+
+def _query_and_vector_grads(
+    keys: Tensor, scale: Tensor | None, query: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor]:
+    terms = _terms(keys, scale, query)
+    weighted = terms * grad[..., None]
+    return torch.addcmul(weighted, weighted, terms, value=-1).sum(1), weighted.sum(1)
+
+
+def _scale_grads(keys: Tensor, scale: Tensor, query: Tensor, vector: Tensor) -> Tensor:
+    return _slopes(keys, scale, query).mul_(keys).mul_(vector).sum(2)
+
+
+def _slopes(keys: Tensor, scale: Tensor | None, query: Tensor) -> Tensor:
+    terms = _terms(keys, scale, query)
+    return terms.addcmul_(terms, terms, value=-1)
+
+
+def _pieces(
+    keys: Tensor, owners: Any, scale: Tensor | None, query: Tensor, fuse: bool
+) -> Iterator[tuple[int, slice, Callable[..., Any]]]:
+    """Rows that share their keys, and a way to run a kernel on them. Unfused, one row fills the cache."""
+    start = 0
+    for owner, group in groupby(owners):
+        end, own = start + len(list(group)), keys[owner].to(query.dtype)
+        own = _decay(2 * own) if scale is None else own
+        for rows in [slice(start, end)] if fuse else [slice(row, row + 1) for row in range(start, end)]:
+            inputs = (
+                (own, None, _decay(query[rows]))
+                if scale is None
+                else (own, scale[rows].detach(), query[rows].detach())
+            )
+            yield (
+                owner,
+                rows,
+                lambda kernel, last, inputs=inputs: (fused(kernel) if fuse else kernel)(
+                    *inputs, last.detach()
+                ),
+            )
+        start = end
+
+
+class _Recomputed(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, keys: Tensor, owners: Any, scale: Tensor | None, query: Tensor, vector: Tensor
+        ctx: Any, keys: Tensor, owners: Any, scale: Tensor | None, query: Tensor, vector: Tensor, fuse: bool
     ) -> Tensor:
         ctx.save_for_backward(keys, scale, query, vector)
-        ctx.owners = owners
-        scales = [None] * len(query) if scale is None else scale
-        return torch.stack(
-            [_activate(keys[key], scales[row], query[row]) @ vector for row, key in enumerate(owners)]
+        ctx.owners, ctx.fuse = owners, fuse
+        return torch.cat(
+            [run(_sums, vector) for _, _, run in _pieces(keys.detach(), owners, scale, query, fuse)]
         )
 
     @staticmethod
-    def backward(ctx: Any, score_grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         keys, scale, query, vector = ctx.saved_tensors
-        key_grads, query_grads, vector_grad = map(torch.zeros_like, (keys, query, vector))
+        grad, key_grads = grad.contiguous(), torch.zeros_like(keys, dtype=query.dtype)
+        query_grads, vector_grads = torch.empty_like(query), torch.empty_like(query)
         scale_grads = None if scale is None else torch.empty_like(scale)
-        for row, key in enumerate(ctx.owners):
-            grad = score_grads[row]
-            terms = _activate(keys[key], None if scale is None else scale[row], query[row])
-            vector_grad += grad @ terms
-            slopes = terms.addcmul_(terms, terms, value=-1)
-            query_grads[row] = grad @ slopes
-            scaled_grad = grad if scale is None else grad * scale[row]
-            if keys.shape[1] == 1:
-                key_grads[key, 0] += scaled_grad @ slopes
-            else:
-                key_grads[key].addcmul_(slopes, scaled_grad[:, None])
+        for owner, rows, run in _pieces(keys.detach(), ctx.owners, scale, query, ctx.fuse):
+            key_grads[owner].addcmul_(
+                run(_key_grads, grad[rows]).sum_to_size(keys.shape[1:]), vector, value=2
+            )
+            query_grads[rows], vector_grads[rows] = run(_query_and_vector_grads, grad[rows])
             if scale_grads is not None:
-                along = (
-                    slopes @ (keys[key, 0] * vector)
-                    if keys.shape[1] == 1
-                    else slopes.mul_(keys[key]) @ vector
-                )
-                scale_grads[row] = 2 * grad * along
-        return key_grads.mul_(2 * vector), None, scale_grads, query_grads.mul_(vector), vector_grad
+                scale_grads[rows] = 2 * grad[rows] * run(_scale_grads, vector)
+        return key_grads, None, scale_grads, query_grads.mul_(vector), vector_grads.sum(0), None

@@ -15,6 +15,10 @@ def evaluate(
     captions: Captions,
     videos: Videos = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="train, val, test or all.")] = "test",
+    against: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Compare with this model, clip by clip.")
+    ] = None,
+    worst: Annotated[int, typer.Option(metavar="N", min=0, help="How many of the worst clips to list.")] = 5,
     columns: Columns = None,
     features: Features = None,
     imported: Annotated[
@@ -26,7 +30,16 @@ def evaluate(
     """Score a model on a split."""
     data = {"videos": videos, "captions": captions, "columns": column_names(columns)}
     _print(
-        reelcap.evaluate(model, **data, split=split, features=features, imported=imported, address=address),
+        reelcap.evaluate(
+            model,
+            **data,
+            split=split,
+            against=against,
+            worst=worst,
+            features=features,
+            imported=imported,
+            address=address,
+        ),
         as_json,
     )
 
@@ -46,5 +59,23 @@ def score(
 
 def _print(scores: dict[str, Any], as_json: bool) -> None:
     from captioning.metrics.scores import format_scores
+    from captioning.writers import one_line
 
-    print(json.dumps(scores) if as_json else format_scores(scores))
+    if as_json:
+        print(json.dumps(scores))
+        return
+    print(format_scores(scores))
+    if other := scores.get("against"):
+        low, high = other["interval"]
+        print(f"\nThe other model:\n{format_scores(other['scores'])}\n")
+        print(
+            f"CIDEr differs by {other['difference']:+.2f} "
+            f"(95% interval {low:+.1f} to {high:+.1f}, p = {other['p_value']:.3f})"
+        )
+    if scores.get("worst"):
+        print("\nThe worst clips, each with its CIDEr, its caption and a reference:")
+        for row in scores["worst"]:
+            print(
+                *map(one_line, [row["clip"], f"{row['cider']:.1f}", row["caption"], row["reference"]]),
+                sep="\t",
+            )

@@ -6,12 +6,14 @@ from pathlib import PurePath
 from typing import TextIO
 
 from captioning import storage
+from captioning.backbones.weights import VLM
 from captioning.caption_files import SUBTITLE_FORMATS, CaptionFiles, Result, subtitle_files
 from captioning.datasets.videos import find_videos
 from captioning.errors import ReelcapError
-from captioning.model_folder import read_manifest
+from captioning.model_folder import MANIFEST, read_manifest
 from captioning.progress import progress_bar, say
 from captioning.storage import Location
+from captioning.vlm import require_vlm
 from captioning.writers import WRITERS, Row, write_rows
 from cluster.library import caption_files
 
@@ -32,18 +34,23 @@ def caption(
 ) -> list[Row]:
     """A row with a caption or an error for each video, or for each segment. `videos` are files or folders.
 
+    `model` is a model folder, or "smolvlm2", which needs no training.
     With a location for `out`, what an earlier call wrote there is not captioned again.
     """
     target = storage.absolute(out) if isinstance(out, str | os.PathLike) else None
     format = _choose_format(format, target)
     subtitles = format in SUBTITLE_FORMATS
     segments = segments or subtitles
-    identity = read_manifest(model).identity
+    if os.fspath(model) == VLM and not storage.exists(f"{VLM}/{MANIFEST}"):
+        require_vlm()
+        source = identity = VLM
+    else:
+        source, identity = storage.absolute(model), read_manifest(model).identity
     found, absent = _find(videos)
 
     def results(locations: Sequence[str]) -> Iterator[Result]:
         yield from absent
-        with closing(caption_files(storage.absolute(model), identity, locations, segments, address)) as made:
+        with closing(caption_files(source, identity, locations, segments, address)) as made:
             for location, rows in made:
                 video = found[location]
                 yield Result(location, video.fingerprint, [row | {"video": video.name} for row in rows])

@@ -1,6 +1,5 @@
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 from captioning.datasets.read import Captions
 from captioning.errors import ReelcapError
@@ -28,37 +27,29 @@ def promote(
     live, candidate = LiveFolder(to), ModelCopy.read(model)
     candidate.load()
     if captions and (current := live.current()):
-        # Scored afresh, since the scores in two model folders may be of different clips.
-        score = partial(
-            evaluate,
-            videos=videos,
-            captions=captions,
-            split=split,
-            features=features,
-            columns=columns,
-            address=address,
-        )
-        old, new = _on_the_same_clips(score, [ModelCopy.read(to, current), candidate])
-        if old["clips"] != new["clips"] or new["clips"] < 2:
-            raise ReelcapError(
-                f"the models could read {old['clips']} and {new['clips']} clips; "
-                "comparing them takes the same ones, and at least two"
+        with tempfile.TemporaryDirectory(prefix="reelcap-") as folder:
+            # From copies, which no other command can change meanwhile.
+            candidate.write(f"{folder}/new")
+            ModelCopy.read(to, current).write(f"{folder}/old")
+            new = evaluate(
+                f"{folder}/new",
+                against=f"{folder}/old",
+                videos=videos,
+                captions=captions,
+                split=split,
+                features=features,
+                columns=columns,
+                address=address,
             )
+        old = new["against"]["scores"]
+        if new["clips"] < 2:
+            raise ReelcapError("comparing two models takes at least two clips that are new to both")
         verdict = f"CIDEr {new['cider']:.2f} against the live {old['cider']:.2f}, on {new['clips']:,} clips"
         if new["cider"] < old["cider"]:
             raise ReelcapError(f"not promoted: {verdict}")
         say(verdict)
     live.promote(candidate)
     return candidate.manifest.identity
-
-
-def _on_the_same_clips(score: Callable[[str], dict], models: list[ModelCopy]) -> Iterator[dict]:
-    """Scoring leaves out what a model was trained on, so each copy claims the training clips of all."""
-    seen = sorted({key for model in models for key in model.manifest.trained_on})
-    for model in models:
-        with tempfile.TemporaryDirectory(prefix="reelcap-") as folder:
-            ModelCopy(model.manifest.model_copy(update={"trained_on": seen}), model.weights).write(folder)
-            yield score(folder)
 
 
 def rollback(live: Location) -> str:

@@ -1,0 +1,23 @@
+"""torch.compile where it works. It needs a C++ compiler for a CPU, and Triton for a GPU."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+@functools.cache
+def can_fuse(device: torch.device) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.compile(lambda values: values + 1)(torch.zeros(2, device=device))
+    except Exception:  # each missing tool has an error of its own
+        return False
+    return True
+
+
+@functools.cache
+def fused(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, dynamic=True)
