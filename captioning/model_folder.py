@@ -25,7 +25,7 @@ from captioning.settings import Settings
 from captioning.text import TextConfig
 from captioning.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 WEIGHTS_FILE = re.compile(r"weights-[0-9a-f]{32}\.safetensors")
 
@@ -47,7 +47,14 @@ class Manifest(Settings):
     @property
     def identity(self) -> str:
         """Changes whenever the captions could."""
-        return storage.value_digest(self.model_dump(exclude={"scores", "trained_on"}))[:12]
+        shaping = {
+            name: value for name, value in self.as_read().items() if name not in ("scores", "trained_on")
+        }
+        return storage.value_digest(shaping)[:12]
+
+    def as_read(self) -> dict[str, Any]:
+        """Without the settings that its format did not have, so that a model keeps its identity for good."""
+        return self.model_dump(mode="json", exclude_unset=True)
 
     def backbone_weights(self, folder: storage.Location) -> dict[str, str]:
         bundled = [stream for stream in self.streams if stream.backbone in self.bundled_backbones]

@@ -30,12 +30,19 @@ class Config(Recipe):
 
 
 def load_config(
-    preset: str | None = None, file: storage.Location | None = None, overrides: Overrides = ()
+    preset: str | None = None,
+    file: storage.Location | None = None,
+    overrides: Overrides = (),
+    run_format: int | None = None,
 ) -> Config:
+    """With the `run_format` of a run that has begun, presets are as they were then, so that it resumes."""
     from_file = _read_yaml(file) if file else {}
     named_in_file = from_file.pop("preset", DEFAULT_PRESET)
     sections = Config().model_dump()
-    for name, value in [*_preset_pairs(preset or named_in_file), *from_file.items(), *as_pairs(overrides)]:
+    base = _preset_pairs(preset or named_in_file)
+    if run_format == 1:
+        base = [] if (preset or named_in_file) == "fast" else [*base, ("model.encoder_skip", False)]
+    for name, value in [*base, *from_file.items(), *as_pairs(overrides)]:
         _assign(sections, str(name), value)
     try:
         return Config.model_validate(sections)

@@ -8,7 +8,7 @@ from captioning.errors import ReelcapError
 from reelcap.config import Config
 from reelcap.preparation import Prepared
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These change where things lie or how long a search goes on, not what a finished epoch means.
 FREE_TO_CHANGE = (
     "resources.",
@@ -45,22 +45,31 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
     return facts
 
 
-def require_same(run: str, facts: dict[str, Any]) -> None:
+def run_format(run: storage.Location) -> int | None:
+    """None for a run that has not begun."""
+    return _read(storage.absolute(run))[0]
+
+
+def _read(run: str) -> tuple[int | None, dict[str, Any]]:
     if not storage.exists(f"{run}/run.json"):
-        if {"model", "metrics.json", "report.html", "checkpoint.safetensors", "trials"} & set(
-            storage.names_in(run)
-        ):
-            raise ReelcapError(f"{run} holds files that this run would overwrite; give another --out")
-        return
+        return None, {}
     try:
         record = storage.read_json(f"{run}/run.json")
-        version, earlier = record["format_version"], record["started_with"]
+        version, earlier = int(record["format_version"]), dict(record["started_with"])
     except (ValueError, KeyError, TypeError) as error:
         raise ReelcapError(f"{run}/run.json is damaged, or not reelcap's; give another --out") from error
     if version > FORMAT_VERSION:
         raise ReelcapError(
             f"{run} has run format {version}, and this reelcap reads {FORMAT_VERSION}; upgrade it"
         )
+    return version, settings_facts("tune", Config()) | earlier
+
+
+def require_same(run: str, facts: dict[str, Any]) -> None:
+    version, earlier = _read(run)
+    results = {"model", "metrics.json", "report.html", "checkpoint.safetensors", "trials"}
+    if version is None and results & set(storage.names_in(run)):
+        raise ReelcapError(f"{run} holds files that this run would overwrite; give another --out")
     changes = [
         f"{name} was {earlier[name]} and is now {value}"
         for name, value in facts.items()
@@ -72,4 +81,5 @@ def require_same(run: str, facts: dict[str, Any]) -> None:
 
 def claim(run: str, facts: dict[str, Any]) -> None:
     require_same(run, facts)
-    storage.write_json(f"{run}/run.json", {"format_version": FORMAT_VERSION, "started_with": facts})
+    if run_format(run) is None:
+        storage.write_json(f"{run}/run.json", {"format_version": FORMAT_VERSION, "started_with": facts})

@@ -38,7 +38,7 @@ class ModelCopy:
         """The manifest goes last, so a reader finds the old model or the new one."""
         for name, content in self.weights.items():
             storage.write_bytes(f"{folder}/{name}", content)
-        storage.write_json(f"{folder}/{MANIFEST}", self.manifest.model_dump(mode="json"))
+        storage.write_json(f"{folder}/{MANIFEST}", self.manifest.as_read())
 
     def load(self, spare: Sequence[Backbone] = ()) -> Captioner:
         """Only a model that also captions a trial picture."""
@@ -81,7 +81,7 @@ class LiveFolder:
         if current and current != model.manifest.identity:
             history.append(current)
         storage.write_json(f"{self.folder}/{HISTORY}", history)
-        storage.write_json(self._record(model.manifest.identity), model.manifest.model_dump(mode="json"))
+        storage.write_json(self._record(model.manifest.identity), model.manifest.as_read())
         model.write(self.folder)
 
     def roll_back(self) -> Manifest:

@@ -46,7 +46,7 @@ def tiny_settings(tmp_path_factory):
         f"features.weights.test_convnext={weights}",
         "features.frames=3",
         "model={channels: 24, hidden: 32, embedding: 16, attention_width: 8, dropout: 0.1}",
-        "train={epochs: 4, batch_captions: 32, learning_rate: 0.01}",
+        "train={epochs: 4, batch_captions: 32, learning_rate: 0.01, self_critical_epochs: 0}",
     ]
 
 

@@ -3,14 +3,15 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
-from captioning.backbones.networks import CLIP, TIMM_NAMES, build_network
+from captioning.backbones.int8 import Int8Linear, has_int8_kernels
+from captioning.backbones.networks import CLIP, SIGLIP, SMALL_SIGLIP, TIMM_NAMES, build_network
 from captioning.backbones.weights import find_weights
 from captioning.errors import ReelcapError
 from captioning.features.extractor import Backbone, resolve_streams
 from captioning.features.streams import FeatureConfig, join
-from captioning.video.frames import Frames
+from captioning.video.frames import Frames, sample_frames
 
 
 def reference_output(network, pixels):
@@ -43,6 +44,51 @@ def test_inception_gives_the_map_before_its_last_pool_from_the_published_weights
     whole, regions = build_network("inception-v3", find_weights("inception-v3"))(pixels)
     assert regions.shape == (2, 2048, 8, 8)
     torch.testing.assert_close([whole, regions.mean((2, 3))], [expected, expected], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_siglip_gives_the_embedding_of_transformers_from_the_published_weights(real_data):
+    transformers = pytest.importorskip("transformers")
+    published = transformers.SiglipVisionModel(transformers.SiglipVisionConfig()).eval()
+    weights = load_file(find_weights(SIGLIP))
+    weights |= {name.removeprefix("vision_model."): tensor for name, tensor in weights.items()}
+    assert not published.load_state_dict(weights, strict=False).missing_keys
+    expected = published(2 * real_pixels(real_data, 224)[:, 0] - 1).pooler_output
+    for name, size, least in [(SIGLIP, 224, 0.9999), (SMALL_SIGLIP, 160, 0.85)]:
+        whole, regions = build_network(name, find_weights(name))(real_pixels(real_data, size))
+        assert F.cosine_similarity(whole, expected).min() > least
+        assert regions.shape[1:] == (768, size // 16, size // 16)
+
+
+def real_pixels(real_data, size):
+    frames = sample_frames(str(real_data / "msvd/clips/_9iG5Ge01PM_3_11.avi"), 2, size)
+    return torch.from_numpy(frames.pixels).permute(0, 1, 4, 2, 3) / 255
+
+
+needs_int8 = pytest.mark.skipif(not has_int8_kernels(), reason="needs an x86 CPU")
+
+
+@needs_int8
+@torch.no_grad()
+def test_an_int8_layer_is_close_despite_a_huge_channel_and_ignores_its_neighbours():
+    torch.manual_seed(0)
+    layer, tokens = torch.nn.Linear(256, 48), torch.randn(2, 5, 256)
+    tokens[..., 7] = 40
+    tokens[1] *= 1000
+    found = Int8Linear(layer)(tokens)
+    assert ((found - layer(tokens)).norm(dim=2) / layer(tokens).norm(dim=2)).max() < 0.03
+    torch.testing.assert_close(Int8Linear(layer)(tokens[:1]), found[:1])
+
+
+@needs_int8
+@torch.no_grad()
+def test_clip_in_int8_stays_close_to_fp32(real_data):
+    network, pixels = build_network(CLIP, find_weights(CLIP)), real_pixels(real_data, 224)
+    exact = network(pixels)
+    network.use_int8()
+    for found, expected in zip(network(pixels), exact, strict=True):
+        assert F.cosine_similarity(found, expected).mean() > 0.995
 
 
 @pytest.mark.parametrize("name", ["xception", "test_vit", "test_resnet", "swin_tiny_patch4_window7_224"])

@@ -88,6 +88,25 @@ def test_evaluate_never_scores_clips_that_the_model_trained_on_as_unseen(tiny_mo
         reelcap.evaluate(tiny_model, videos=shapes.videos, captions=tmp_path / "swapped.csv")
 
 
+def test_evaluate_compares_two_models_on_clips_new_to_both(tiny_model, shapes, tiny_settings, tmp_path):
+    """The other model has had a few steps, on clips that include four of the test clips."""
+    lines = shapes.captions.read_text().splitlines()
+    moved = [line.replace(",test", ",train") for line in lines[-16:]]
+    (tmp_path / "more.csv").write_text("\n".join(lines[:-16] + moved))
+    barely = [*tiny_settings, "train={epochs: 1, max_epoch_steps: 5}"]
+    train_without_ray(shapes.videos, tmp_path / "more.csv", tmp_path / "run", barely)
+    data, other = {"videos": shapes.videos, "captions": shapes.captions}, tmp_path / "run/model"
+    scores = reelcap.evaluate(tiny_model, **data, against=other, worst=100)
+    compared = scores["against"]
+    assert scores["clips"] == compared["scores"]["clips"] == 8
+    assert compared["difference"] == pytest.approx(scores["cider"] - compared["scores"]["cider"])
+    assert compared["interval"][0] > 0 and compared["p_value"] < 0.05
+    ciders = [row["cider"] for row in scores["worst"]]
+    assert ciders == sorted(ciders) and np.mean(ciders) == pytest.approx(scores["cider"])
+    with pytest.raises(ReelcapError, match="one of the models was trained on all"):
+        reelcap.evaluate(tiny_model, **data, against=other, split="train")
+
+
 def test_resuming_with_other_settings_or_data_names_the_difference(tiny_run, shapes, tiny_settings, tmp_path):
     with pytest.raises(ReelcapError, match=r"train\.epochs was 4 and is now 5"):
         prepare_without_ray(

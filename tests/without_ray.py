@@ -6,6 +6,7 @@ from captioning.datasets.read import read_dataset
 from cluster.runtime import Cluster
 from reelcap.config import load_config
 from reelcap.fitting import begin, finish
+from reelcap.run_folder import run_format
 from training.loop import best_describer, fit
 from training.team import Team
 
@@ -20,7 +21,12 @@ def prepare_without_ray(videos, captions, out, settings, preset=None):
         ),
     ):
         return begin(
-            "train", Cluster(), read_dataset(captions, videos), load_config(preset, None, settings), out, None
+            "train",
+            Cluster(),
+            read_dataset(captions, videos),
+            load_config(preset, None, settings, run_format(out)),
+            out,
+            None,
         )
 
 

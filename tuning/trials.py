@@ -62,7 +62,7 @@ def run_trial(
         if time.time() >= deadline:
             raise _OutOfTime
 
-    folder, reported = f"{run}/trials/{storage.value_digest(recipe.model_dump())[:8]}", 0
+    folder, reported = f"{run}/trials/{storage.value_digest(recipe.naming())[:8]}", 0
     torch.set_num_threads(team.cpus)
     try:
         check_time()

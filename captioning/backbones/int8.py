@@ -15,10 +15,14 @@ LARGEST_WEIGHT = 63
 MIXED_CHANNELS = 32
 
 
+def has_int8_kernels() -> bool:
+    return (
+        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
+    )
+
+
 def gains_from_int8(device: torch.device) -> bool:
-    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    has_kernels = is_x86 and torch.backends.mkldnn.is_available()
-    return device.type == "cpu" and has_kernels and not gains_from_bf16(device)
+    return device.type == "cpu" and has_int8_kernels() and not gains_from_bf16(device)
 
 
 @functools.cache

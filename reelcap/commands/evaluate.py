@@ -25,7 +25,7 @@ def evaluate(
     captions: Captions,
     split: str = "test",
     against: Location | None = None,
-    worst: int = 5,
+    worst: int = 0,
     features: Location | None = None,
     imported: Location | None = None,
     columns: Mapping[str, str] | None = None,
@@ -34,6 +34,7 @@ def evaluate(
     """The model's scores on one split, or on "all" clips. Unless it is "train", only on clips new to it.
 
     With `against`, both models are scored and compared, on the clips that are new to both.
+    `worst` is how many of the clips with the lowest CIDEr to list.
     """
     folders = [model] if against is None else [model, against]
     manifests, describers = zip(*map(read_model, folders), strict=True)
@@ -58,7 +59,7 @@ def evaluate(
     references = [clip.captions for clip in clips]
     scores, *others = score_each([(own, references) for own in written])
     ciders = [clip_ciders(own, references) for own in written]
-    scores["worst"] = [
+    worst_clips = [
         {
             "clip": clips[index].id,
             "cider": float(ciders[0][index]),
@@ -67,6 +68,8 @@ def evaluate(
         }
         for index in ciders[0].argsort(kind="stable")[: max(worst, 0)]
     ]
+    if worst_clips:
+        scores["worst"] = worst_clips
     if others:
         scores["against"] = {"scores": others[0], **paired_difference(*ciders)}
     return scores

@@ -15,6 +15,7 @@ from reelcap import run_folder
 from reelcap.config import Config, Overrides, as_pairs, load_config
 from reelcap.fitting import stored_features
 from reelcap.preparation import Prepared, prepare, store_location
+from reelcap.run_lock import hold_run
 from reelcap.tables.layout import format_table
 from reelcap.tables.preflight import preflight
 from reelcap.tables.published import Row, published_dataset, table_rows
@@ -59,8 +60,9 @@ def reproduce(
     distinct = [config for index, config in enumerate(configs) if config not in configs[:index]]
     stored = [stored_features(config, store_location(features, out)) for config in distinct]
     widths = [row.beam_width or config.search.beam_width for row, config in zip(rows, configs, strict=True)]
-    with Cluster(address) as cluster:
+    with hold_run(run), Cluster(address) as cluster:
         cluster.start()
+        cluster.require_shared({}, {"--out": run})
         preflight(distinct, stored, seeds, dataset, run)
         prepared = _prepare_each(cluster, dataset, distinct, stored)
         everywhere = set.intersection(*({clip.id for clip in ready.dataset.clips} for ready in prepared))
@@ -120,7 +122,7 @@ def _jobs(
     for seed in range(recipe.train.seed, recipe.train.seed + seeds):
         seeded = recipe.model_copy(update={"train": recipe.train.model_copy(update={"seed": seed})})
         # Named by all that shapes it, so that other data or settings can never resume it.
-        name = storage.value_digest([seeded.model_dump(), run_folder.data_facts(prepared)])[:12]
+        name = storage.value_digest([seeded.naming(), run_folder.data_facts(prepared)])[:12]
         yield Job(seeded, data, f"{run}/runs/{name}", [prepared.keys[clip.id] for clip in test], widths)
 
 

@@ -7,6 +7,7 @@ from cluster.resources import plan_training
 from reelcap.config import Overrides, load_config
 from reelcap.fitting import finish, load_best, open_run
 from reelcap.report import write_report
+from reelcap.run_folder import run_format
 from training.checkpoint import read_history
 from training.distributed import train_on_workers
 from training.loop import is_finished
@@ -26,7 +27,8 @@ def train(
     address: str | None = None,
 ) -> dict[str, Any]:
     """Extracts what is missing, trains and scores. Returns what `metrics.json` holds."""
-    chosen, dataset = load_config(preset, config, settings), read_dataset(captions, videos, columns)
+    chosen = load_config(preset, config, settings, run_format(out))
+    dataset = read_dataset(captions, videos, columns)
     with open_run("train", address, dataset, chosen, out, features) as run:
         if not is_finished(read_history(run.folder), chosen.train):
             run.cluster.start()

@@ -12,6 +12,7 @@ from cluster.resources import plan_trials
 from reelcap.config import Overrides, load_config
 from reelcap.fitting import finish, load_best, open_run
 from reelcap.report import Search, write_report
+from reelcap.run_folder import run_format
 from tuning.decoding import choose_winner, try_searches
 from tuning.search import run_trials
 from tuning.space import Space
@@ -31,7 +32,8 @@ def tune(
     address: str | None = None,
 ) -> dict[str, Any]:
     """Like `train`, with a search whose winner is chosen on validation. Returns what `metrics.json` holds."""
-    chosen, dataset = load_config(preset, config, settings), read_dataset(captions, videos, columns)
+    chosen = load_config(preset, config, settings, run_format(out))
+    dataset = read_dataset(captions, videos, columns)
     space = Space(chosen.recipe, chosen.tune)
     if dataset.split("train") and not dataset.split("val"):
         raise ReelcapError("tuning needs validation clips to choose on; give some with --captions val=FILE")
