@@ -4,9 +4,10 @@ import copy
 
 import torch
 
+from benchmarks.limit import finished, limit
 from benchmarks.plain import word_log_probabilities
-from benchmarks.timing import rate
-from captioning.device import best_device, gains_from_bf16
+from benchmarks.timing import measure, rate
+from captioning.device import best_device, gains_from_bf16, mixed_precision
 from captioning.model.config import FeatureShape, ModelConfig
 from captioning.model.network import CaptionModel
 from captioning.vocabulary import END, START, UNKNOWN
@@ -47,16 +48,7 @@ def random_clips(model, frames, clips):
     return torch.randn(clips, frames, *model.shape).relu().half()
 
 
-def timed(work, units, repeats):
-    def finished():
-        work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-
-    return rate(finished, units, repeats)
-
-
-def compare_training(model, frames, clips=4, plain_rows=16, repeats=3):
+def compare_training(model, frames, clips=4, plain_rows=16, repeats=3, plain_mixed=False, with_limit=True):
     """Captions a second, with the optimizer step. Words are random, so captions share only their first step."""
     device, plain = model.device, copy.deepcopy(model)
     features = random_clips(model, frames, clips)
@@ -72,10 +64,18 @@ def compare_training(model, frames, clips=4, plain_rows=16, repeats=3):
 
     def plain_step():
         optimizer.zero_grad()
-        (-word_log_probabilities(plain.train(), rows, sentences).sum() / plain_rows).backward()
+        with mixed_precision(device, plain_mixed):
+            loss = -word_log_probabilities(plain.train(), rows, sentences).sum() / plain_rows
+        loss.backward()
         optimizer.step()
 
-    ours, baseline = timed(our_step, len(words), repeats), timed(plain_step, plain_rows, repeats)
+    ours, warm_up_s = measure(finished(our_step), len(words), repeats)
+    result = {
+        "ours": ours,
+        "baseline": rate(finished(plain_step), plain_rows, repeats),
+        "compile_s": warm_up_s,
+    }
+    result |= limit(our_step, len(words)) if with_limit else {}
     # On trained weights, where the attentions are no longer uniform.
     with torch.no_grad():
         batch = Batch.of(features[:1], [captions[0][:2]], 1, device)
@@ -84,7 +84,7 @@ def compare_training(model, frames, clips=4, plain_rows=16, repeats=3):
             model, rows[:1].expand(2, -1, -1, -1), _sentences(captions[0][:2], device)
         )
     torch.testing.assert_close(found, expected.T.flatten(), atol=1e-3, rtol=1e-3)
-    return {"ours": ours, "baseline": baseline, "unit": "captions/s", "bf16": gains_from_bf16(device)}
+    return result | {"unit": "captions/s", "bf16": gains_from_bf16(device)}
 
 
 def _sentences(captions, device):

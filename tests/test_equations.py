@@ -168,6 +168,6 @@ def test_bf16_stays_close_to_fp32(order, encoder, either_kernel):
 def test_the_model_and_its_benchmarks_import_on_a_bare_machine():
     absent = ["ray", "av", "fsspec", "pandas", "nltk", "regex", "yaml", "rich", "diskcache"]
     program = (
-        f"import sys; sys.modules.update(dict.fromkeys({absent})); import captioning.search, benchmarks.train"
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import captioning.search, benchmarks.gpu"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
