@@ -17,7 +17,7 @@ from cluster.embedded import private_ray
 from cluster.environment import RAY_SETTINGS, worker_locations, worker_variables
 from cluster.nodes import SCALING_VARIABLE, possible_nodes
 from cluster.quiet import quiet_driver
-from training.failures import last_line
+from training.failures import last_line, result_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -143,8 +143,4 @@ def _as_tasks(function: Callable[[Item], Result], items: Sequence[Item]) -> Iter
 
     task: Any = ray.remote(lambda function, item: function(item))
     shared = ray.put(function)
-    for result in [task.remote(shared, item) for item in items]:
-        try:
-            yield ray.get(result)
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from error
+    return map(result_of, [task.remote(shared, item) for item in items])

@@ -92,9 +92,10 @@ def _curves(chosen: list[Epoch], trials: list[Trial]) -> Figure:
         panels, ("loss", "val_cider"), ("Training loss a caption", "Validation CIDEr"), strict=True
     ):
         for history, colour in [*((trial.history, OTHER) for trial in trials), (chosen, CHOSEN)]:
+            shown = [epoch for epoch in history if field != "loss" or not epoch.self_critical]
             panel.plot(
-                [epoch.number for epoch in history],
-                [getattr(epoch, field) for epoch in history],
+                [epoch.number for epoch in shown],
+                [getattr(epoch, field) for epoch in shown],
                 ".-",
                 color=colour,
             )

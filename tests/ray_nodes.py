@@ -10,12 +10,12 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
 
 from cluster.embedded import ENVIRONMENT
+from tests.waiting import wait_until
 
 BIN = Path(sys.executable).parent
 RAY_NOISE = r"Traceback|(?<!job_manager)\.(cc|py):\d+|\(raylet\)|pid=\d+"
@@ -55,14 +55,6 @@ def kill_all(processes):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return result
 
 
 class Command:
@@ -132,7 +124,7 @@ class Nodes:
                 command, env=variables, cwd=home, stdout=log, stderr=log, start_new_session=True
             )
         self.processes[name] = psutil.Process(process.pid)
-        wait_for(lambda: process.poll() is not None or "Ray runtime started" in (home / "log").read_text())
+        wait_until(lambda: process.poll() is not None or "Ray runtime started" in (home / "log").read_text())
         assert process.poll() is None, (home / "log").read_text()
 
     def remove(self, name):

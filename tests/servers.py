@@ -4,7 +4,6 @@ import json
 import shutil
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
@@ -77,14 +76,6 @@ def begin_upload(server, length, sent=b""):
     head = f"POST /v1/captions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n"
     connection.sendall(f"{head}Content-Type: {FORM['Content-Type']}\r\n\r\n".encode() + FORM_START + sent)
     return connection
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
 
 
 def variant(model, folder, renamed=None, **fields):

@@ -9,8 +9,9 @@ import pytest
 from captioning import storage
 from cluster.runtime import CODE_FOLDER
 from reelcap.parcel import PACKAGES
-from tests.ray_nodes import as_options, free_port, two_nodes, wait_for
+from tests.ray_nodes import as_options, free_port, two_nodes
 from tests.s3_server import SECRET, running_s3, upload
+from tests.waiting import wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -67,7 +68,7 @@ def test_a_submitted_search_uses_both_nodes_and_its_winner_is_served(
         """It would finish so few clips before the second has started."""
         if request.fits("PUT", FEATURE):
             extracting.add(request.who)
-            wait_for(lambda: len(extracting) == 2)
+            wait_until(lambda: len(extracting) == 2)
 
     s3.refusal = hold_the_first_extractor
     job = submit("--", *command, REELCAP_PLUGIN="gate.py", **staged).end()
@@ -107,6 +108,6 @@ def test_a_job_is_detached_shown_and_stopped_and_its_status_is_the_exit_code(s3,
 
     s3.refusal = lambda request: (503, "SlowDown") if "never" in request.path else None
     job = submit("--detach", "--", "check", "--captions=s3://bucket/never.csv").end().out.strip()
-    wait_for(lambda: submit("--detach", f"--show={job}").end().out.strip() == "RUNNING")
+    wait_until(lambda: submit("--detach", f"--show={job}").end().out.strip() == "RUNNING")
     assert "STOPPED" in submit(f"--stop={job}").end().err
     assert "never.csv" in submit(f"--show={job}").end(1).out

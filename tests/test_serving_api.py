@@ -21,8 +21,9 @@ from serving.answer import Clip, Job, describe_batch
 from serving.config import ServeConfig, read_settings
 from serving.front import Port
 from serving.schema import Options
-from tests.servers import FORM, FORM_START, KEY, begin_upload, local_server, post, wait_until, write_shots
+from tests.servers import FORM, FORM_START, KEY, begin_upload, local_server, post, write_shots
 from tests.video_clips import write_clip
+from tests.waiting import wait_until
 from training.team import Node
 
 

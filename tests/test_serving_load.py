@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.servers import FORM, FORM_START, begin_upload, connect, descendants, load, post, wait_until
+from tests.servers import FORM, FORM_START, begin_upload, connect, descendants, load, post
+from tests.waiting import wait_until
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 

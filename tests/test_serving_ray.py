@@ -26,7 +26,8 @@ from cluster.runtime import Cluster
 from reelcap.commands.serve import running_server
 from serving.config import read_settings
 from tests.s3_server import running_s3, upload
-from tests.servers import connect, descendants, load, post, variant, wait_until
+from tests.servers import connect, descendants, load, post, variant
+from tests.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 

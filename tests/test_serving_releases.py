@@ -8,7 +8,8 @@ import pytest
 import reelcap
 from captioning.errors import ReelcapError
 from captioning.model_folder import read_manifest
-from tests.servers import local_server, post, variant, wait_until
+from tests.servers import local_server, post, variant
+from tests.waiting import wait_until
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ Weights = dict[str, Tensor]
 class Epoch:
     number: int  # from 1
     steps: int  # since the start of training
-    loss: float  # a caption
+    loss: float  # a caption; in a self-critical epoch, minus the reward
     val_cider: float | None
     seconds: float
     self_critical: bool = False

@@ -6,6 +6,7 @@ from typing import TypeVar
 import ray
 import torch
 
+from training.failures import result_of
 from training.team import Team
 
 Job = TypeVar("Job")
@@ -25,7 +26,4 @@ def run_side_by_side(
     running = {task.remote(job): index for index, job in enumerate(jobs)}
     while running:
         (ended,), _ = ray.wait(list(running))
-        try:
-            yield running.pop(ended), ray.get(ended)
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from error
+        yield running.pop(ended), result_of(ended)

@@ -39,6 +39,13 @@ def _unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys >> 32, keys & 0xFFFFFFFF
 
 
+def _equal_pairs(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first = sorted_keys.searchsorted(keys)
+    found = sorted_keys.searchsorted(keys, side="right") - first
+    rows = np.repeat(np.arange(len(keys)), found)
+    return rows, np.arange(len(rows)) + (first + found - found.cumsum())[rows]
+
+
 class NgramIndex:
     def __init__(self, references: Sequence[Sequence[Tokens]]) -> None:
         captions = list(chain.from_iterable(references))
@@ -63,11 +70,14 @@ class NgramIndex:
     def match(self, candidates: Sequence[Tokens], clips: np.ndarray) -> Iterator[Matches]:
         """For each n, the n-grams that candidate i shares with each reference of `clips[i]`."""
         for counts, row_keys in zip(self._count(candidates), self._row_keys, strict=True):
-            keys = _pack(clips[counts.sentence], counts.ngram)
-            first = row_keys.searchsorted(keys)
-            found = row_keys.searchsorted(keys, side="right") - first
-            rows = np.repeat(np.arange(len(keys)), found)
-            yield Matches(counts, rows, np.arange(len(rows)) + (first + found - found.cumsum())[rows])
+            yield Matches(counts, *_equal_pairs(_pack(clips[counts.sentence], counts.ngram), row_keys))
+
+    def match_each_other(self, sentences: Sequence[Tokens]) -> Iterator[Matches]:
+        """The same, with all of `sentences` as the references of each."""
+        for counts in self._count(sentences):
+            by_ngram = counts.ngram.argsort()
+            rows, others = _equal_pairs(counts.ngram, counts.ngram[by_ngram])
+            yield Matches(counts, rows, by_ngram[others])
 
     def _count(self, sentences: Sequence[Tokens]) -> Iterator[Counts]:
         """An n-gram's key is the id of its first n-1 words and of its last word, so keys are exact."""
