@@ -1,13 +1,17 @@
 """Features to sentences."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from captioning.consensus import Memory, rank_by_consensus
+from captioning.errors import ReelcapError
+from captioning.model.attended import Video
 from captioning.model.network import CaptionModel, pad_clips
-from captioning.search import SearchConfig, beam_search
+from captioning.sampling import sample_captions
+from captioning.search import Hypothesis, SearchConfig, beam_search
 from captioning.vocabulary import Vocabulary
 
 MAX_BATCH_CLIPS = 64
@@ -26,15 +30,40 @@ class Describer:
     vocabulary: Vocabulary
     search: SearchConfig
     max_words: int
+    memory: Memory | None = None
 
     @torch.no_grad()
     def describe(self, clips: Sequence[Tensor], search: SearchConfig | None = None) -> list[list[Caption]]:
         """Each clip's captions, best first: as many as the beam is wide."""
         # In fp32 on any device, so that a caption does not depend on where it is made.
         video = self.model.eval().encode(*pad_clips(clips))
+        search = search or self.search
+        beams = beam_search(self.model, video, search, self.max_words)
+        if search.has_voters:
+            beams = self._vote(beams, clips, video, search)
         return [
-            [Caption(self.vocabulary.decode(found.words), found.log_probability) for found in hypotheses]
-            for hypotheses in beam_search(self.model, video, search or self.search, self.max_words)
+            [Caption(self.vocabulary.decode(found.words), found.log_probability) for found in beam]
+            for beam in beams
+        ]
+
+    def _vote(
+        self, beams: list[list[Hypothesis]], clips: Sequence[Tensor], video: Video, search: SearchConfig
+    ) -> list[list[Hypothesis]]:
+        if self.memory is None or (search.neighbours and self.memory.looks is None):
+            wanted = "neighbours" if search.neighbours else "samples"
+            raise ReelcapError(f"this model was not trained for search.{wanted}; set that to 0")
+        voters: list[Iterable[list[list[int]]]] = []
+        if search.samples:
+            # The same numbers for every clip, so that a caption depends on nothing but its clip.
+            chances = torch.rand(
+                search.samples, self.max_words, 2, generator=torch.Generator().manual_seed(0)
+            )
+            voters.append(sample_captions(self.model, video, chances.expand(len(clips), -1, -1, -1)))
+        if search.neighbours:
+            voters.append(self.memory.nearest_captions(clip, search.neighbours) for clip in clips)
+        return [
+            rank_by_consensus(beam, juries, self.memory.rarity)
+            for beam, *juries in zip(beams, *voters, strict=True)
         ]
 
     def caption_stored(

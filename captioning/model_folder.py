@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from captioning import storage
+from captioning.consensus import NOTICE, Memory
 from captioning.describer import Describer
 from captioning.device import best_device
 from captioning.errors import ReelcapError
@@ -27,11 +28,13 @@ from captioning.vocabulary import Vocabulary
 
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
+MEMORY = "memory/"  # begins the names of its tensors in the weights file
 WEIGHTS_FILE = re.compile(r"weights-[0-9a-f]{32}\.safetensors")
 
 
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
+    notice: str | None = None
     weights_digest: Digest
     streams: list[Stream] = Field(min_length=1)
     bundled_backbones: list[str]  # those trained with weights from a file, which the folder then holds too
@@ -70,8 +73,13 @@ def write_model(
     scores: dict[str, Any],
     trained_on: Iterable[str] = (),
 ) -> None:
-    weights = save({name: tensor.cpu() for name, tensor in describer.model.state_dict().items()})
+    tensors = {name: tensor.cpu() for name, tensor in describer.model.state_dict().items()}
+    if memory := describer.memory:
+        memory = memory if describer.search.neighbours else Memory(memory.rarity)
+        tensors |= {MEMORY + name: tensor for name, tensor in memory.tensors().items()}
+    weights = save(tensors)
     manifest = Manifest(
+        notice=NOTICE if describer.search.neighbours else None,
         weights_digest=storage.bytes_digest(weights),
         streams=streams,
         bundled_backbones=sorted(features.weights),
@@ -127,12 +135,17 @@ def read_model(folder: storage.Location) -> tuple[Manifest, Describer]:
         # Sizes in the manifest get no memory until the weights have confirmed them.
         with torch.device("meta"):
             model = CaptionModel(manifest.model, manifest.shape, len(manifest.vocabulary))
-        model.load_state_dict(load(weights), assign=True)
-    except (RuntimeError, SafetensorError) as error:
+        tensors = load(weights)
+        kept = {
+            name.removeprefix(MEMORY): tensors.pop(name) for name in list(tensors) if name.startswith(MEMORY)
+        }
+        memory = Memory(**kept) if kept else None
+        model.load_state_dict(tensors, assign=True)
+    except (RuntimeError, SafetensorError, TypeError) as error:
         raise _damaged(folder, f"its weights do not fit the settings in {MANIFEST}") from error
     model = model.to(best_device()).eval()
     return manifest, Describer(
-        model, Vocabulary(manifest.vocabulary), manifest.search, manifest.text.max_words
+        model, Vocabulary(manifest.vocabulary), manifest.search, manifest.text.max_words, memory
     )
 
 

@@ -19,6 +19,15 @@ NO_WORDS = [PAD, START, UNKNOWN]
 class SearchConfig(Settings):
     beam_width: int = Field(5, ge=1, le=MAX_BEAM_WIDTH)
     length_penalty: float = Field(1.0, ge=0, description="Captions rank by log-probability / length ** this")
+    samples: int = Field(0, ge=0, le=1024, description="How many of the model's own samples vote on the beam")
+    neighbours: int = Field(0, ge=0, le=256, description="How many training clips vote, with their captions")
+
+    @property
+    def has_voters(self) -> bool:
+        return self.beam_width > 1 and bool(self.samples or self.neighbours)
+
+    def without_voters(self) -> "SearchConfig":
+        return self.model_copy(update={"samples": 0, "neighbours": 0})
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from captioning import storage
+from captioning.consensus import NOTICE
 from captioning.datasets.clips import Dataset
 from captioning.describer import Describer
 from captioning.features.extractor import resolve_streams
@@ -77,6 +78,8 @@ def begin(
 ) -> Run:
     folder, facts = storage.absolute(out), run_folder.settings_facts(command, config)
     run_folder.require_same(folder, facts)
+    if config.search.neighbours:
+        say(f"{NOTICE} `--set search.neighbours=0` leaves them out.")
     regions = config.features.grid**2
     check_model(config.model, 2 if config.features.imported else regions)
     stored = stored_features(config, store_location(features, out))

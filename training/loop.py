@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.distributed as dist
 
+from captioning.consensus import Memory
 from captioning.describer import Describer
 from captioning.device import best_device
 from captioning.errors import ReelcapError
@@ -87,7 +88,12 @@ def fit(
         loss = sum(_from_all_workers(total.item())) / workers / len(steps)
         if not math.isfinite(loss):
             raise Diverged(f"the loss became {loss} in epoch {number}; lower train.learning_rate")
-        cider = _validate(_describer(learner.kept, recipe, data), data, rank, workers)
+        cider = _validate(
+            Describer(learner.kept, data.vocabulary, recipe.search.without_voters(), recipe.text.max_words),
+            data,
+            rank,
+            workers,
+        )
         history = [
             *history,
             Epoch(number, learner.steps, loss, cider, time.perf_counter() - started, bool(critic)),
@@ -106,17 +112,15 @@ def best_describer(recipe: Recipe, data: TrainingData, folder: str) -> Describer
     assert checkpoint is not None
     model = _new_model(recipe, data)
     model.load_state_dict(checkpoint.part("best"))
-    return _describer(model.to(best_device()), recipe, data)
+    features = (lambda clip: data.features(data.train[clip].key)) if recipe.search.neighbours else None
+    memory = Memory.of([example.captions for example in data.train], len(data.vocabulary), features)
+    return Describer(model.to(best_device()), data.vocabulary, recipe.search, recipe.text.max_words, memory)
 
 
 def _new_model(recipe: Recipe, data: TrainingData) -> CaptionModel:
     return CaptionModel(
         recipe.model, FeatureShape(*data.features(data.train[0].key).shape[1:]), len(data.vocabulary)
     )
-
-
-def _describer(model: CaptionModel, recipe: Recipe, data: TrainingData) -> Describer:
-    return Describer(model, data.vocabulary, recipe.search, recipe.text.max_words)
 
 
 def _measure_features(model: CaptionModel, data: TrainingData) -> None:

@@ -28,8 +28,10 @@ class Candidate:
 def try_searches(trial: Trial, data: TrainingData, config: TuneConfig) -> list[Candidate]:
     describer = best_describer(trial.recipe, data, trial.folder)
     own = trial.recipe.search
-    searches = [own] + [
-        own.model_copy(update={"beam_width": width, "length_penalty": penalty})
+    # Voters rank the beam themselves, so the length penalty is tried only without them.
+    voted = [own.model_copy(update={"beam_width": width}) for width in config.beam_widths if width > 1]
+    searches = [own, own.without_voters(), *(voted if own.has_voters else [])] + [
+        own.without_voters().model_copy(update={"beam_width": width, "length_penalty": penalty})
         for width in config.beam_widths
         # Greedy search ends with one caption, so it has nothing to rank.
         for penalty in (config.length_penalties if width > 1 else [own.length_penalty])

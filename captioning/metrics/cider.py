@@ -1,12 +1,14 @@
 """CIDEr-D (Vedantam et al. 2015), with the values of pycocoevalcap."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
-from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, Tokens, lengths_of
+from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, Tokens, equal_pairs, lengths_of
 
 LENGTH_SIGMA = 6.0
+RARER_A_WORD = 2.0  # even common words are seldom found in one given order
 
 Weights = tuple[np.ndarray, np.ndarray]
 
@@ -34,24 +36,37 @@ class Cider:
             total += np.bincount(candidate, terms, len(total))
         return total / self._index.captions_per_clip[clip_of]
 
-    def agreement(self, sentences: Sequence[Tokens], votes: np.ndarray) -> np.ndarray:
-        """Each sentence against all of them as references, which count by their `votes`."""
-        lengths, total = lengths_of(sentences), np.zeros(len(sentences))
-        for order, (counts, rows, others) in enumerate(self._index.match_each_other(sentences)):
-            weights, candidate, voter = (
-                self._weigh(order, counts),
-                counts.sentence[rows],
-                counts.sentence[others],
-            )
-            terms = _terms(weights, rows, weights, others, lengths[candidate] - lengths[voter])
-            total += np.bincount(candidate, terms * votes[voter], len(total))
-        return total / votes.sum()
-
     def _weigh(self, order: int, counts: Counts) -> Weights:
-        """Each row's tf-idf weight, and the norm of its sentence (1 where all its weights are 0)."""
-        weight = counts.times * self._idf[order].take(counts.ngram, mode="clip")
-        norm = np.sqrt(np.bincount(counts.sentence, weight**2))
-        return weight, np.where(norm > 0, norm, 1)[counts.sentence]
+        return _weigh(counts, self._idf[order].take(counts.ngram, mode="clip"))
+
+
+def agreement(
+    sentences: Sequence[Sequence[int]], candidates: int, votes: np.ndarray, rarity: np.ndarray
+) -> np.ndarray:
+    """The first `candidates` sentences against all of them as references, which count by their `votes`.
+
+    There is no corpus to count in, so an n-gram's weight is estimated from the `rarity` (idf) of its words.
+    """
+    index, total = NgramIndex([sentences]), np.zeros(candidates)
+    summed = np.append(0, rarity[list(chain.from_iterable(sentences))].cumsum())
+    for order, counts in enumerate(index.counts):
+        estimate = summed[counts.start + order + 1] - summed[counts.start] + order * RARER_A_WORD
+        weights = _weigh(counts, np.minimum(estimate, rarity.max()))
+        (own,) = (counts.sentence < candidates).nonzero()
+        matched, others = equal_pairs(counts.ngram[own], counts.ngram)
+        candidate, voter = counts.sentence[own[matched]], counts.sentence[others]
+        terms = _terms(
+            weights, own[matched], weights, others, index.lengths[candidate] - index.lengths[voter]
+        )
+        total += np.bincount(candidate, terms * votes[voter], candidates)
+    return total / votes.sum()
+
+
+def _weigh(counts: Counts, idf: np.ndarray) -> Weights:
+    """Each row's tf-idf weight, and the norm of its sentence (1 where all its weights are 0)."""
+    weight = counts.times * idf
+    norm = np.sqrt(np.bincount(counts.sentence, weight**2))
+    return weight, np.where(norm > 0, norm, 1)[counts.sentence]
 
 
 def _terms(

@@ -17,6 +17,7 @@ class Counts(NamedTuple):
     sentence: np.ndarray
     ngram: np.ndarray
     times: np.ndarray
+    start: np.ndarray  # where it first occurs, among the words of all the sentences
 
 
 class Matches(NamedTuple):
@@ -39,7 +40,7 @@ def _unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys >> 32, keys & 0xFFFFFFFF
 
 
-def _equal_pairs(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def equal_pairs(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first = sorted_keys.searchsorted(keys)
     found = sorted_keys.searchsorted(keys, side="right") - first
     rows = np.repeat(np.arange(len(keys)), found)
@@ -70,14 +71,7 @@ class NgramIndex:
     def match(self, candidates: Sequence[Tokens], clips: np.ndarray) -> Iterator[Matches]:
         """For each n, the n-grams that candidate i shares with each reference of `clips[i]`."""
         for counts, row_keys in zip(self._count(candidates), self._row_keys, strict=True):
-            yield Matches(counts, *_equal_pairs(_pack(clips[counts.sentence], counts.ngram), row_keys))
-
-    def match_each_other(self, sentences: Sequence[Tokens]) -> Iterator[Matches]:
-        """The same, with all of `sentences` as the references of each."""
-        for counts in self._count(sentences):
-            by_ngram = counts.ngram.argsort()
-            rows, others = _equal_pairs(counts.ngram, counts.ngram[by_ngram])
-            yield Matches(counts, rows, by_ngram[others])
+            yield Matches(counts, *equal_pairs(_pack(clips[counts.sentence], counts.ngram), row_keys))
 
     def _count(self, sentences: Sequence[Tokens]) -> Iterator[Counts]:
         """An n-gram's key is the id of its first n-1 words and of its last word, so keys are exact."""
@@ -98,8 +92,10 @@ class NgramIndex:
             fits = starts + order < sentence_end[starts]
             starts = starts[fits]
             ids = self._ids(order, _pack(ids[fits], words[starts + order]))
-            rows, count = np.unique(_pack(sentence[starts], ids), return_counts=True)
-            yield Counts(*_unpack(rows), count)
+            rows, first, count = np.unique(
+                _pack(sentence[starts], ids), return_index=True, return_counts=True
+            )
+            yield Counts(*_unpack(rows), count, starts[first])
 
     def _ids(self, order: int, keys: np.ndarray) -> np.ndarray:
         """N-grams that no reference holds get ids of their own, above the known ones."""

@@ -27,7 +27,8 @@ Out = Annotated[
     str, typer.Option(metavar="RUN", help="The folder for results. The same command again resumes.")
 ]
 Preset = Annotated[
-    str | None, typer.Option(metavar="NAME", help="fast (the default), stc, att-bil-sl or att-bil-sl-lite.")
+    str | None,
+    typer.Option(metavar="NAME", help="fast (the default), best, stc, att-bil-sl or att-bil-sl-lite."),
 ]
 ConfigFile = Annotated[
     str | None, typer.Option(metavar="FILE.yaml", help="Settings, over those of the preset.")

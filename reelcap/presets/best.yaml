@@ -1,0 +1,4 @@
+# The strongest recipe. Its model folder holds training captions and features.
+preset: fast
+features: {backbones: [siglip2-b16-160, clip-b32]}
+search: {neighbours: 32}
