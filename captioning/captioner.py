@@ -49,6 +49,9 @@ class Captioner(FrameCaptioner):
         return cls(manifest, describer, backbones)
 
     def caption(self, video: storage.Location, search: SearchConfig | None = None) -> str:
+        """The model's own consensus settings hold unless `search` sets them."""
+        own = self.describer.search.model_dump(include={"samples", "neighbours"})
+        search = search and SearchConfig(**own | search.model_dump(exclude_unset=True))
         return self.describer.describe([self.features(video)], search)[0][0].text
 
     def caption_frames(self, frames: list[Frames]) -> str:

@@ -3,27 +3,39 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from captioning import storage
 from captioning.caption_files import render_rows
+from captioning.datasets.names import split_name
+from captioning.datasets.sources import read_sources
 from captioning.errors import ReelcapError
-from captioning.writers import Row, spreadsheet_cell
+from captioning.writers import FORMULA_START, Row, one_line, spreadsheet_cell
 
 COLUMNS = ["video", "caption", "model_labelled"]
 # Spreadsheets take the file for UTF-8 only with this mark.
 CSV_HEADER = f"\ufeff{','.join(COLUMNS)}\n".encode()
-_STARTS_AS_FORMULA = re.compile(r"^(?=[\s\"]*[=+\-@])")
 
 
 class LabelFile:
     def __init__(self, location: storage.Location) -> None:
         self.location = storage.absolute(location)
         suffix = PurePath(self.location).suffix.lower()
-        if suffix not in (".csv", ".jsonl", ".json") or storage.filesystem(location).isdir(self.location):
+        if suffix not in (".csv", ".jsonl") or storage.filesystem(location).isdir(self.location):
             raise ReelcapError(f"give --out the name of a .csv or .jsonl file, not {location}")
         self.is_csv = suffix == ".csv"
-        self.has_rows = self._content().strip().count(b"\n") >= self.is_csv and bool(self._content())
+
+    def lacks(self, names: Iterable[str]) -> list[str]:
+        """A row counts even with its caption blanked, which is how people reject one."""
+        has_rows = len(self._content().strip().splitlines()) > self.is_csv
+        rows = read_sources([self.location], {}).rows if has_rows else []
+        named = {split_name(row.video) for row in rows}
+        return [name for name in names if split_name(name) not in named]
+
+    def can_hold(self, name: str) -> bool:
+        written = spreadsheet_cell(_no_formula(name)) if self.is_csv else one_line(name)
+        return written.removeprefix("./") == name == name.strip()
 
     def add(self, rows: list[Row]) -> None:
         """Read anew each time, so that corrections made during a run are kept."""
@@ -55,7 +67,11 @@ class LabelFile:
             return render_rows(rows, "jsonl")
         text = io.StringIO()
         for row in rows:
-            # ./-a.mp4 is no formula, and still names the file.
-            row = row | {"video": _STARTS_AS_FORMULA.sub("./", row["video"])}
+            row = row | {"video": _no_formula(row["video"])}
             csv.writer(text, lineterminator="\n").writerow(spreadsheet_cell(row[name]) for name in COLUMNS)
         return text.getvalue()
+
+
+def _no_formula(name: str) -> str:
+    """./-a.mp4 is no formula, and still names the file."""
+    return f"./{name}" if FORMULA_START.match(name) else name

@@ -32,6 +32,6 @@ class Labeller:
         try:
             with storage.local_copy(location) as path:
                 (frames,) = self.vlm.sample(path, self.decoder.sample_frames)
-        except (VideoError, FileNotFoundError) as error:
+        except (VideoError, OSError) as error:
             return {"error": str(error)}
         return {"captions": self.vlm.write(frames, self.count)}

@@ -67,7 +67,8 @@ class Parcel:
     def _value(self, parameter: Any, value: str) -> str:
         label = parameter.opts[0] if parameter.param_type_name == "option" else parameter.name.upper()
         if parameter.name not in SENT_ALONG:
-            return _on_cluster(label, value) if _is_path(parameter) and value != "smolvlm2" else value
+            is_named_model = (parameter.name, value) == ("model", "smolvlm2")
+            return _on_cluster(label, value) if _is_path(parameter) and not is_named_model else value
         split, equals, file = value.partition("=")
         return (
             f"{split}={self._send(label, file)}"

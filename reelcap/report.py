@@ -128,7 +128,13 @@ def _latency(search: Search) -> Figure:
         place = candidate.latency_ms, candidate.val_cider
         panel.scatter(*place, color=CHOSEN if candidate is search.winner else OTHER)
         panel.annotate(
-            str(candidate.search.beam_width), place, xytext=(4, 3), textcoords="offset points", size=8
+            f"{candidate.search.beam_width}{'c' * candidate.search.has_voters}",
+            place,
+            xytext=(4, 3),
+            textcoords="offset points",
+            size=8,
         )
-    panel.set(xlabel="Milliseconds a caption (labels are beam widths)", ylabel="Validation CIDEr")
+    panel.set(
+        xlabel="Milliseconds a caption (labels are beam widths; c is consensus)", ylabel="Validation CIDEr"
+    )
     return figure

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -79,20 +80,34 @@ def test_a_file_of_another_layout_is_left_alone(videos, asked, tmp_path, content
 
 
 def test_model_labels_are_never_scored_against_where_people_wrote_captions(tmp_path):
-    rows = [f"v{number},by a model,smolvlm2" for number in range(100)]
+    rows = [f"sub/v{number}.mp4,by a model,smolvlm2" for number in range(100)]
     (tmp_path / "labels.csv").write_text("\n".join(["video,caption,model_labelled", *rows]))
     alone = read_dataset(tmp_path / "labels.csv")
     assert alone.split("val") and alone.split("test")
     assert "only agreement with that model" in alone.problems[0].message
 
-    (tmp_path / "people.csv").write_text("\n".join(f"v{number}.mp4,by a person" for number in range(50)))
+    rows = [f"v{number},by a person," for number in range(50)]
+    (tmp_path / "people.csv").write_text("\n".join(["video,caption,split", *rows, "v50,,val"]))
     mixed = read_dataset([tmp_path / "labels.csv", tmp_path / "people.csv"])
-    assert len(mixed.clips) == 100
-    assert {clip.captions for clip in mixed.split("val") + mixed.split("test")} == {("by a person",)}
-    assert {clip.captions for clip in mixed.split("train")} == {
-        ("by a model",),
-        ("by a model", "by a person"),
+    assert Counter(clip.captions for clip in mixed.clips) == {
+        ("by a person",): 50,
+        ("",): 1,
+        ("by a model",): 49,
     }
+    assert {clip.split for clip in mixed.clips if clip.captions == ("by a model",)} == {"train"}
+    assert {clip.captions for clip in mixed.to_score_against()} == {("by a person",)}
+
+
+def test_a_rerun_knows_repeated_names_blanked_captions_and_names_it_cannot_write(videos, asked, tmp_path):
+    out = tmp_path / "labels.csv"
+    out.write_bytes(b"video,caption,model_labelled\rplain.mp4,a dog,smolvlm2\r./-dash.mp4,,\r")
+    for name in ("sub/plain.mp4", "a;=b.mp4", " space.mp4"):
+        shutil.copy(videos / "plain.mp4", videos / name)
+    for labelled in (3, 0):
+        result = reelcap.label(videos=videos, out=out)
+        assert (result["labelled"], sorted(result["errors"])) == (labelled, [" space.mp4", "a;=b.mp4"])
+    files = {clip.id: clip.video.location for clip in read_dataset(out, videos).clips}
+    assert (files["plain"], files["sub/plain"]) == (f"{videos}/plain.mp4", f"{videos}/sub/plain.mp4")
 
 
 @pytest.mark.parametrize(

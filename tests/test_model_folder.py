@@ -59,8 +59,8 @@ def test_a_folder_holds_its_own_backbone_and_names_no_path(folder, tmp_path_fact
             "not the test_convnext weights",
         ),
         (
-            lambda folder: edit_manifest(folder, lambda it: it.update(format_version=2, news=1)),
-            "format 2.*upgrade",
+            lambda folder: edit_manifest(folder, lambda it: it.update(format_version=99, news=1)),
+            "format 99.*upgrade",
         ),
         (lambda folder: edit_manifest(folder, lambda it: it.pop("vocabulary")), "at vocabulary"),
         (lambda folder: edit_manifest(folder, lambda it: it["vocabulary"].pop()), "do not fit"),

@@ -95,14 +95,14 @@ def test_agreement_is_pycocoevalcaps_cider_against_the_other_captions():
 
 
 def test_captions_are_drawn_in_proportion_to_their_weights():
-    examples = [Example("many", [[0], [1], [2], [3]]), Example("one", [[4]])]
+    examples = [Example("many", [[0], [1], [2], [3]]), Example("few", [[4], [5]])]
     config, weights = (
         TrainConfig(draws_per_clip=3, min_epoch_steps=2000),
-        [np.array([3, 2, 1, 0]), np.ones(1)],
+        [np.array([3, 2, 1, 0]), np.array([1, 0])],
     )
     steps = plan_epoch(examples, config, 1, weights)
     seen = Counter(caption[0] for step in steps for group in step for caption in group.captions)
-    assert [seen[caption] / 2000 for caption in range(5)] == pytest.approx([1.5, 1, 0.5, 0, 1], abs=0.04)
+    assert [seen[caption] / 2000 for caption in range(6)] == pytest.approx([1.5, 1, 0.5, 0, 1, 1], abs=0.04)
 
 
 def test_frames_are_drawn_one_from_each_part():

@@ -56,11 +56,13 @@ def test_the_reply_has_the_caption_of_the_library_call(server, captioner, clips)
 
 
 def test_options_work_in_the_query_and_in_the_form(server, captioner, clips):
-    expected = captioner.describer.describe([captioner.features(clips[0])], SearchConfig(beam_width=7))[0]
+    expected = captioner.describer.describe(
+        [captioner.features(clips[0])], SearchConfig(beam_width=7, samples=128)
+    )[0]
     in_form = server.client.post(
-        "/v1/captions", files={"video": clips[0].read_bytes()}, data={"alternatives": 7}
+        "/v1/captions", files={"video": clips[0].read_bytes()}, data={"alternatives": 7, "beam_width": 7}
     )
-    for reply in in_form, post(server.client, clips[0], alternatives=7):
+    for reply in in_form, post(server.client, clips[0], alternatives=7, beam_width=7):
         assert [found["caption"] for found in reply.json()["alternatives"]] == [c.text for c in expected]
 
 
@@ -182,7 +184,9 @@ def test_in_one_batch_each_clip_keeps_its_options_and_one_that_fails_fails_alone
     failure, *results = describe_batch([broken, *batch])
     assert isinstance(failure, RuntimeError)
     for clip, width, result in zip(clips, widths, results, strict=True):
-        (alone,) = captioner.describer.describe([captioner.features(clip)], SearchConfig(beam_width=width))
+        (alone,) = captioner.describer.describe(
+            [captioner.features(clip)], SearchConfig(beam_width=width, samples=128)
+        )
         assert [found["caption"] for found in result["alternatives"]] == [found.text for found in alone]
     assert len({result["caption"] for result in results}) > 1
 

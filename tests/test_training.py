@@ -61,7 +61,7 @@ def test_early_stopping(ciders, finished, best):
 def test_the_model_learns_from_the_video_and_the_best_epoch_is_kept(tiny_run):
     data, history = tiny_run.data, read_history(tiny_run.folder)
     captions = best_describer(tiny_run.config.recipe, data, tiny_run.folder).caption_stored(
-        data.features, data.val_keys
+        data.features, data.val_keys, tiny_run.config.search.without_voters()
     )
     assert clip_ciders(captions, data.val_references).mean() == pytest.approx(
         max(epoch.val_cider for epoch in history)

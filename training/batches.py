@@ -63,7 +63,8 @@ def plan_epoch(
     while len(steps) < config.min_epoch_steps:
         groups = []
         for clip, (key, captions, _) in enumerate(examples):
-            if config.draws_per_clip:
+            # Among a few captions, the odd one out is as likely the one that a person corrected.
+            if config.draws_per_clip and len(captions) > config.draws_per_clip:
                 captions = _draw(
                     captions, agreements[clip] ** config.agreement, config.draws_per_clip, shuffler
                 )
@@ -78,10 +79,9 @@ def plan_epoch(
 
 
 def _draw(
-    captions: list[list[int]], weights: np.ndarray, most: int, chance: random.Random
+    captions: list[list[int]], weights: np.ndarray, count: int, chance: random.Random
 ) -> list[list[int]]:
     """At even intervals from a random start, so that each comes as near its due as whole numbers allow."""
-    count = min(most, len(captions))
     marks = (np.arange(count) + chance.random()) * weights.sum() / count
     return [captions[index] for index in weights.cumsum()[:-1].searchsorted(marks)]
 

@@ -1,6 +1,7 @@
 """Self-critical training (Rennie et al. 2017): the model writes captions, and learns from those with a higher
 CIDEr than its other ones for the same clip."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,9 +20,12 @@ SAMPLES_A_CLIP = 8
 class SelfCritic:
     def __init__(self, examples: Sequence[Example], max_words: int) -> None:
         self.max_words = max_words
-        self.clip_of = {example.key: clip for clip, example in enumerate(examples)}
+        references = defaultdict(list)  # identical videos share a key
         # With the end token in the reward, "a man is talking about a" no longer pays.
-        self.cider = Cider([[[*caption, END] for caption in example.captions] for example in examples])
+        for example in examples:
+            references[example.key] += [[*caption, END] for caption in example.captions]
+        self.clip_of = {key: clip for clip, key in enumerate(references)}
+        self.cider = Cider(list(references.values()))
         self.blanks = [Example(example.key, [[]] * SAMPLES_A_CLIP) for example in examples]
 
     def plan_epoch(self, config: TrainConfig, epoch: int) -> list[list[Example]]:
@@ -47,7 +51,7 @@ class SelfCritic:
             -1, SAMPLES_A_CLIP
         )
         advantages = (rewards - rewards.mean(1, keepdim=True)).flatten()
-        learner.descend(
+        loss = learner.descend(
             replace(batch, tree=CaptionTree(samples, device), weights=advantages), label_smoothing=0
         )
-        return -rewards.sum().to(device)
+        return torch.where(loss.isfinite(), -rewards.sum().to(loss), loss)

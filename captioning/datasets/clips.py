@@ -24,6 +24,7 @@ class Clip:
     video: VideoFile | None
     start: float | None = None  # seconds into the video
     end: float | None = None
+    by_model: bool = False  # its captions are model-labelled
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,9 @@ class Dataset:
 
     def split(self, name: str) -> list[Clip]:
         return [clip for clip in self.clips if clip.split == name]
+
+    def to_score_against(self) -> list[Clip]:
+        return [clip for clip in self.clips if not clip.by_model and any(clip.captions)] or self.clips
 
 
 class Row(NamedTuple):

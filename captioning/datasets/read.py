@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from captioning import storage
 from captioning.datasets.clips import Clip, Dataset, Problem, Row, Split, VideoFile, report
-from captioning.datasets.model_labels import keep_out_of_scoring
+from captioning.datasets.model_labels import keep_out_of_scoring, without_overruled
 from captioning.datasets.names import match_ids, split_name, tails
 from captioning.datasets.sources import read_sources
 from captioning.datasets.splits import assign_splits
@@ -27,7 +27,7 @@ def read_dataset(
     aliases = sources.aliases
     unnamed = [repr(row.caption[:40]) for row in sources.rows if row.caption and not row.video]
     problems = sources.problems + report("unnamed_video", "Captions that name no video, skipped", unnamed)
-    rows = [row for row in sources.rows if row.video]
+    rows = without_overruled([row for row in sources.rows if row.video])
     ids, extensions = _video_ids(row.video for row in rows if row.caption is not None)
     texts, stated_splits = _group(rows, ids, aliases)
     listed = {row.video for row in rows if row.caption is None}
@@ -35,16 +35,25 @@ def read_dataset(
     problems += report("uncaptioned_name", "Names in a split list that have no captions", strangers)
     splits, split_problems = assign_splits(stated_splits, sources.has_msvd_sentences)
     problems += split_problems
-    if any(row.by_model for row in rows):
-        rows, splits, label_problems = keep_out_of_scoring(rows, ids, splits)
-        texts, problems = _group(rows, ids, aliases)[0], problems + label_problems
+    by_model = dict.fromkeys(ids[row.video] for row in rows if row.caption and row.by_model)
+    splits, label_problems = keep_out_of_scoring(
+        splits, by_model, any(row.caption and not row.by_model for row in rows)
+    )
+    problems += label_problems
 
     files: dict[str, VideoFile] = {}
     if videos is not None:
-        files, file_problems = _video_files(storage.absolute(videos), extensions, aliases)
+        files, file_problems = _video_files(storage.absolute(videos), extensions, aliases, by_model)
         problems += file_problems
     clips = [
-        Clip(_clip_id(video_id, span), tuple(spans[span]), splits[video_id], files.get(video_id), *span)
+        Clip(
+            _clip_id(video_id, span),
+            tuple(spans[span]),
+            splits[video_id],
+            files.get(video_id),
+            *span,
+            video_id in by_model,
+        )
         for video_id, spans in texts.items()
         for span in sorted(spans, key=lambda span: (span[0] or 0, span[1] or 0))
     ]
@@ -99,7 +108,7 @@ def _clip_id(video_id: str, span: Span) -> str:
 
 
 def _video_files(
-    root: str, extensions: Mapping[str, str], aliases: Mapping[str, str]
+    root: str, extensions: Mapping[str, str], aliases: Mapping[str, str], by_model: Container[str]
 ) -> tuple[dict[str, VideoFile], list[Problem]]:
     listing = find_videos(root)
     matches = match_ids((video.location for video in listing), extensions, aliases)
@@ -112,7 +121,13 @@ def _video_files(
     files = {}
     for video_id, videos in candidates.items():
         as_written = [video for video in videos if split_name(video.location)[1] == extensions[video_id]]
-        first, *others = as_written or videos
+        # `label` writes whole paths below the root, so its a.mp4 is never new/a.mp4.
+        exact = [
+            video
+            for video in as_written
+            if video_id in by_model and split_name(video.location)[0] == split_name(f"{root}/{video_id}")[0]
+        ]
+        first, *others = exact or as_written or videos
         if others:
             raise ReelcapError(
                 f"Two files match the id {video_id!r}: {first.location} and {others[0].location}. "

@@ -68,4 +68,4 @@ class Output(nn.Linear):
 def _pick(log_probabilities: Tensor, chances: Tensor) -> Tensor:
     ends = log_probabilities.softmax(1).cumsum(1)
     # With `1 - chances`, which is above 0 and at most 1, a word of no probability is never picked.
-    return torch.searchsorted(ends, (1 - chances[:, None]) * ends[:, -1:])[:, 0]
+    return torch.searchsorted(ends, (1 - chances[:, None]) * ends[:, -1:])[:, 0].clamp(max=ends.shape[1] - 1)

@@ -54,7 +54,7 @@ def _terms(keys: Tensor, scale: Tensor | None, query: Tensor) -> Tensor:
 
 
 def _decay(values: Tensor) -> Tensor:
-    """The bounds lie far past where tanh is flat, and keep a product of two from being 0 times infinity."""
+    """Bounded, or a product of two could be 0 times infinity. In fp32, keys and queries are exact to 40."""
     bound = math.log(torch.finfo(values.dtype).max) - 8
     return values.neg().clamp_(-bound, bound).exp_()
 

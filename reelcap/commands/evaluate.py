@@ -76,7 +76,7 @@ def evaluate(
 
 
 def _only(split: str, dataset: Dataset) -> Dataset:
-    clips = dataset.clips if split == "all" else dataset.split(split)
+    clips = dataset.to_score_against() if split == "all" else dataset.split(split)
     if not clips:
         raise ReelcapError(f"there are no {split} clips; choose train, val, test or all with --split")
     # Clips missing from other splits say nothing about this one, so only their share of the count is kept.

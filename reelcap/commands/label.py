@@ -1,6 +1,6 @@
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from captioning import storage
@@ -39,24 +39,24 @@ def label(
     names = {video.location: _name(video.location, root) for video in find_videos(root)}
     if not names:
         raise ReelcapError(f"{videos} holds no videos")
-    done = set(_captioned(captions, root, columns))
-    done.update(_captioned(file.location if file.has_rows else None, root, None))
-    left = [location for location in names if location not in done]
-    errors = (
-        _label({location: names[location] for location in left}, per_clip, file, root, address)
-        if left
-        else {}
-    )
+    clips = read_dataset(captions, root, columns).clips if captions else []
+    captioned = {clip.video.location for clip in clips if clip.video and any(clip.captions)}
+    lacking = set(file.lacks(names.values()))
+    left = {
+        location: name for location, name in names.items() if name in lacking and location not in captioned
+    }
+    errors = {
+        name: "a caption file cannot hold this name; rename the video"
+        for name in left.values()
+        if not file.can_hold(name)
+    }
+    if usable := {location: name for location, name in left.items() if name not in errors}:
+        errors |= _label(usable, per_clip, file, root, address)
     return {"labelled": len(left) - len(errors), "passed_over": len(names) - len(left), "errors": errors}
 
 
 def _name(location: str, root: str) -> str:
     return os.path.basename(root) if location == root else location.removeprefix(f"{root}/")
-
-
-def _captioned(captions: Captions | None, videos: str, columns: Mapping[str, str] | None) -> Iterator[str]:
-    clips = read_dataset(captions, videos, columns).clips if captions else []
-    return (clip.video.location for clip in clips if clip.video and any(clip.captions))
 
 
 def _label(

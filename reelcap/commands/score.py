@@ -16,7 +16,7 @@ def score(
 ) -> dict[str, Any]:
     """Scores any system's captions, on the clips that it has captions for."""
     predicted, dataset = read_predictions(predictions), read_dataset(captions, None, columns)
-    clips = {clip.id: clip for clip in dataset.clips if any(map(str.strip, clip.captions))}
+    clips = {clip.id: clip for clip in dataset.to_score_against() if any(map(str.strip, clip.captions))}
     matches = match_ids(predicted, clips, dataset.aliases)
     if not matches:
         raise ReelcapError(
