@@ -42,8 +42,8 @@ def test_a_run_resumes_with_the_preset_that_it_began_with(tmp_path, monkeypatch)
     losses = [epoch.loss for epoch in read_history(str(tmp_path / "old/run"))]
     assert losses[:2] == EXPECTED["losses"][:2]
     assert losses == pytest.approx(EXPECTED["losses"], rel=0.02)
-    with pytest.raises(reelcap.ReelcapError, match=r"train\.frames was None and is now 1"):
-        prepare_without_ray(*command, [*EXPECTED["settings"], "train.frames=1"])
+    with pytest.raises(reelcap.ReelcapError, match=r"train\.draws_per_clip was None and is now 1"):
+        prepare_without_ray(*command, [*EXPECTED["settings"], "train.draws_per_clip=1"])
 
 
 def test_a_trial_keeps_its_folder():

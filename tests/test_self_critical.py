@@ -18,7 +18,7 @@ from captioning.vocabulary import END, PAD
 from reelcap.config import load_config
 from tests.test_equations import CAPTIONS, CPU, factored, make_clips, make_model
 from training.agreement import FLOOR, agreements
-from training.batches import Example, plan_epoch, some_frames
+from training.batches import Example, plan_epoch
 from training.checkpoint import Checkpoint
 from training.loop import best_describer, fit
 from training.step import TrainConfig
@@ -103,12 +103,6 @@ def test_captions_are_drawn_in_proportion_to_their_weights():
     steps = plan_epoch(examples, config, 1, weights)
     seen = Counter(caption[0] for step in steps for group in step for caption in group.captions)
     assert [seen[caption] / 2000 for caption in range(6)] == pytest.approx([1.5, 1, 0.5, 0, 1, 1], abs=0.04)
-
-
-def test_frames_are_drawn_one_from_each_part():
-    drawn = {tuple(some_frames(torch.arange(5), 2, seed).tolist()) for seed in range(100)}
-    assert drawn == set(itertools.product([0, 1], [2, 3, 4]))
-    assert some_frames(torch.arange(2), 4, 0).tolist() == [0, 1]
 
 
 def test_self_critical_epochs_raise_the_reward_and_resume_exactly(tiny_run, tiny_settings, tmp_path):

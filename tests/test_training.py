@@ -37,7 +37,7 @@ def test_an_epoch_has_every_caption_once_in_even_steps():
     )
     steps = plan_epoch(examples, config, 1)
     seen = Counter((group.key, *caption) for step in steps for group in step for caption in group.captions)
-    assert seen == Counter((key, *caption) for key, captions, _ in examples for caption in captions)
+    assert seen == Counter((key, *caption) for key, captions in examples for caption in captions)
     assert len(steps) == 9  # 274 captions
     assert max(len(group.captions) for step in steps for group in step) == 4
     assert max(map(len, steps)) - min(map(len, steps)) <= 1
@@ -106,7 +106,7 @@ def test_several_workers_take_the_steps_of_one(
     data = tiny_run.data
     train = [
         Example(key, [caption[index % 3 :] for caption in captions[index % 4 :]])
-        for index, (key, captions, _) in enumerate(data.train)
+        for index, (key, captions) in enumerate(data.train)
     ]
     data = replace(data, train=train, val_keys=data.val_keys[:11], val_references=data.val_references[:11])
     recipe = recipe_with(

@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from captioning.datasets.clips import Dataset
 from captioning.features.store import StoredFeatures
@@ -24,7 +22,6 @@ BATCHES_AHEAD = 3
 class Example(NamedTuple):
     key: str  # in the feature store
     captions: list[list[int]]
-    frame_seed: int | None = None  # where a step sees only some of the frames
 
 
 @dataclass(frozen=True)
@@ -62,15 +59,14 @@ def plan_epoch(
     steps: list[list[Example]] = []
     while len(steps) < config.min_epoch_steps:
         groups = []
-        for clip, (key, captions, _) in enumerate(examples):
+        for clip, (key, captions) in enumerate(examples):
             # Among a few captions, the odd one out is as likely the one that a person corrected.
             if config.draws_per_clip and len(captions) > config.draws_per_clip:
                 captions = _draw(
                     captions, agreements[clip] ** config.agreement, config.draws_per_clip, shuffler
                 )
             mixed, parts = shuffler.sample(captions, len(captions)), -(-len(captions) // size)
-            seeds = [shuffler.getrandbits(32) if config.frames else None for _ in range(parts)]
-            groups += [Example(key, mixed[part::parts], seed) for part, seed in enumerate(seeds)]
+            groups += [Example(key, mixed[part::parts]) for part in range(parts)]
         shuffler.shuffle(groups)
         # Even steps: a last one with a few captions would be a full-sized step in a noisy direction.
         count = min(len(groups), -(-sum(len(group.captions) for group in groups) // config.batch_captions))
@@ -86,18 +82,9 @@ def _draw(
     return [captions[index] for index in weights.cumsum()[:-1].searchsorted(marks)]
 
 
-def some_frames(clip: Tensor, count: int | None, seed: int | None) -> Tensor:
-    """One frame at random from each of `count` equal parts."""
-    if count is None or len(clip) <= count:
-        return clip
-    chance, ends = random.Random(seed), [len(clip) * part // count for part in range(count + 1)]
-    return clip[[chance.randrange(start, end) for start, end in pairwise(ends)]]
-
-
 def load_batches(
     steps: Sequence[list[Example]],
     features: StoredFeatures,
-    frames: int | None,
     rank: int,
     workers: int,
     device: torch.device,
@@ -107,9 +94,8 @@ def load_batches(
         share, weight = step[rank::workers], workers / sum(len(group.captions) for group in step)
         if not share:
             share, weight = step[:1], 0  # every worker has to take part in every step
-        keys, captions, seeds = zip(*share, strict=True)
-        clips = list(map(some_frames, features.read_many(keys), repeat(frames), seeds))
-        return Batch.of(clips, captions, weight, device, keys)
+        keys, captions = zip(*share, strict=True)
+        return Batch.of(features.read_many(keys), captions, weight, device, keys)
 
     with ThreadPoolExecutor(BATCHES_AHEAD) as readers:
         ahead: deque[Future[Batch]] = deque()

@@ -80,9 +80,7 @@ def fit(
             critic.plan_epoch(config, number) if critic else plan_epoch(data.train, config, number, weights)
         )
         total = torch.zeros((), device=device)
-        for step, batch in enumerate(
-            load_batches(steps, data.features, config.frames, rank, workers, device), 1
-        ):
+        for step, batch in enumerate(load_batches(steps, data.features, rank, workers, device), 1):
             total += critic.step(learner, batch) if critic else learner.step(batch)
             on_step(number, step, len(steps))
         loss = sum(_from_all_workers(total.item())) / workers / len(steps)

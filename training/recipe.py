@@ -9,7 +9,7 @@ from training.step import TrainConfig
 
 SINCE_FORMAT_2 = {
     "model": ["encoder_skip", "common_words"],
-    "train": ["draws_per_clip", "agreement", "frames", "self_critical_epochs", "self_critical_rate"],
+    "train": ["draws_per_clip", "agreement", "self_critical_epochs", "self_critical_rate"],
     "search": ["samples", "neighbours"],
 }
 

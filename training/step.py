@@ -25,7 +25,6 @@ class TrainConfig(Settings):
     agreement: float = Field(
         1, ge=0, description="A draw's chance is its CIDEr with the other captions ** this"
     )
-    frames: int | None = Field(None, ge=1, description="How many of a clip's frames a step sees; null is all")
     self_critical_epochs: int = Field(0, ge=0, description="They follow the others, from the best of those")
     self_critical_rate: float = Field(3e-4, gt=0, description="Their learning rate")
     min_epoch_steps: int = Field(
