@@ -4,7 +4,7 @@ Samples from the model stand in for those people, and so can the captions of the
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -28,7 +28,7 @@ class Memory:
     """What consensus knows of the training set."""
 
     rarity: Tensor  # [words]: minus the log of the share of clips whose captions hold the word
-    looks: Tensor | None = None  # [clips, channels]: mean features
+    looks: Tensor | None = None  # [clips, channels]: means of the last channels of the features
     captions: Tensor | None = None  # [clips, captions, words], padded
 
     @classmethod
@@ -46,8 +46,7 @@ class Memory:
         for row, clip in zip(table, kept, strict=True):
             for cells, caption in zip(row, captions[clip], strict=False):
                 cells[: len(caption)] = caption
-        looks = torch.stack([_look(features(clip)) for clip in kept])
-        return cls(rarity, looks.half(), torch.from_numpy(table))
+        return cls(rarity, _looks(map(features, kept)).half(), torch.from_numpy(table))
 
     def tensors(self) -> dict[str, Tensor]:
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -56,7 +55,7 @@ class Memory:
     def nearest_captions(self, clip: Tensor, count: int) -> list[list[int]]:
         assert self.captions is not None
         mean, spread, directions = self._standardized
-        nearest = (directions @ ((_look(clip) - mean) / spread)).topk(min(count, len(directions))).indices
+        nearest = (directions @ ((_look(clip)[-len(mean) :] - mean) / spread)).topk(min(count, len(directions))).indices
         captions = self.captions[nearest].flatten(0, 1).tolist()
         return [[word for word in caption if word != PAD] for caption in captions if caption[0] != PAD]
 
@@ -70,6 +69,16 @@ class Memory:
 
 def _look(clip: Tensor) -> Tensor:
     return clip.float().mean((0, 1))
+
+
+def _looks(clips: Iterable[Tensor]) -> Tensor:
+    """Whole-frame embeddings find better neighbours than regions do. They are the channels after the regions'."""
+    looks, regional = [], 0
+    for clip in clips:
+        looks.append(_look(clip))
+        differs = (clip != clip[:, :1]).flatten(0, 1).any(0).nonzero()
+        regional = max(regional, int(differs[-1]) + 1 if len(differs) else 0)
+    return torch.stack(looks)[:, regional % len(looks[0]) :].contiguous()
 
 
 def rank_by_consensus(

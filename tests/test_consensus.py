@@ -76,6 +76,6 @@ def test_a_model_with_neighbours_holds_the_training_clips_alone_and_says_so(
     run = train_without_ray(shapes.videos, shapes.captions, tmp_path, settings)
     assert NOTICE in capfd.readouterr().err and NOTICE in (tmp_path / "model/model.json").read_text()
     captioner = reelcap.Captioner.load(tmp_path / "model")
-    assert len(captioner.describer.memory.looks) == 24
+    assert captioner.describer.memory.looks.shape == (24, captioner.manifest.shape.channels // 2)
     for clip in run.prepared.dataset.split("test"):
         assert clip.captions[0].split()[1] in captioner.caption(clip.video.location)
