@@ -1,4 +1,5 @@
 # The strongest recipe. Its model folder holds training captions and features.
 preset: fast
 features: {backbones: [siglip2-b16-160, clip-b32]}
+model: {feature_dropout: 0.5}
 search: {neighbours: 32}
