@@ -55,7 +55,11 @@ class Memory:
     def nearest_captions(self, clip: Tensor, count: int) -> list[list[int]]:
         assert self.captions is not None
         mean, spread, directions = self._standardized
-        nearest = (directions @ ((_look(clip)[-len(mean) :] - mean) / spread)).topk(min(count, len(directions))).indices
+        nearest = (
+            (directions @ ((_look(clip)[-len(mean) :] - mean) / spread))
+            .topk(min(count, len(directions)))
+            .indices
+        )
         captions = self.captions[nearest].flatten(0, 1).tolist()
         return [[word for word in caption if word != PAD] for caption in captions if caption[0] != PAD]
 

@@ -60,8 +60,7 @@ class ClipNetwork(ImageNetwork):
     """
 
     def __init__(self, architecture: str, weights_file: str | None) -> None:
-        # On no device, to skip seconds of drawing random weights that the file then replaces.
-        super().__init__(architecture, weights_file, num_classes=512, device="meta" if weights_file else None)
+        super().__init__(architecture, weights_file, num_classes=512, **unfilled(weights_file))
         self.last_block = self.network.blocks.pop(-1)
         self.last_norm, self.network.norm = self.network.norm, nn.Identity()
 
@@ -85,6 +84,11 @@ class ClipNetwork(ImageNetwork):
         # CLIP was trained on directions; the length carries no meaning.
         embedded = self.network.head(self.last_norm(tokens))
         return F.rms_norm(embedded.float(), embedded.shape[-1:])
+
+
+def unfilled(weights_file: str | None) -> dict[str, str]:
+    """Options for a ViT that skip seconds of drawing random weights, which the file would then replace."""
+    return {"device": "meta", "weight_init": "skip"} if weights_file else {}
 
 
 def _load_every_weight(network: nn.Module, weights: Weights) -> None:

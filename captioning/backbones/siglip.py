@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from captioning.backbones.image import ImageNetwork, Weights, as_map
+from captioning.backbones.image import ImageNetwork, Weights, as_map, unfilled
 from captioning.backbones.int8 import round_linears
 
 # timm's name for each layer, and the published one.
@@ -26,7 +26,7 @@ OTHER_LAYERS = {
 
 class SiglipNetwork(ImageNetwork):
     def __init__(self, architecture: str, weights_file: str | None, size: int = 224) -> None:
-        super().__init__(architecture, weights_file, img_size=size, device="meta" if weights_file else None)
+        super().__init__(architecture, weights_file, img_size=size, **unfilled(weights_file))
         self.size = size
 
     def rename(self, weights: Weights) -> Weights:

@@ -1,6 +1,7 @@
 """The one path from a video to features, for extraction, `caption` and the server alike."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -58,11 +59,15 @@ class Backbone:
                 "this model was trained on imported features, so it has no backbone to read a video with"
             )
         weights_file = find_weights(stream.backbone, given_weights)
-        if storage.file_digest(weights_file) != stream.weights_digest:
-            raise ReelcapError(
-                f"{weights_file} is not the {stream.backbone} weights that the features were made with"
-            )
-        return cls(stream, weights_file, best_device())
+        with ThreadPoolExecutor(1) as beside:
+            digest = beside.submit(storage.file_digest, weights_file)
+            try:
+                return cls(stream, weights_file, best_device())
+            finally:
+                if digest.result() != stream.weights_digest:
+                    raise ReelcapError(
+                        f"{weights_file} is not the {stream.backbone} weights that the features were made with"
+                    )
 
     def sample(self, sample_frames: Callable[..., Frames], path: str, **span: float | None) -> Frames:
         return sample_frames(path, self.stream.frames, self.size, self.window, **span)

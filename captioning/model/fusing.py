@@ -1,6 +1,7 @@
 """torch.compile where it works. It needs a C++ compiler for a CPU, and Triton for a GPU."""
 
 import functools
+import logging
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 
 @functools.cache
 def can_fuse(device: torch.device) -> bool:
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns of a missing GPU
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.compile(lambda values: values + 1)(torch.zeros(2, device=device))

@@ -53,15 +53,18 @@ def _terms(keys: Tensor, scale: Tensor | None, query: Tensor) -> Tensor:
     return torch.addcmul(query[:, None], scale[..., None], keys, value=2).sigmoid_()
 
 
-def _decay(values: Tensor) -> Tensor:
+def _decay(values: Tensor, rate: int = 1) -> Tensor:
     """Bounded, or a product of two could be 0 times infinity. In fp32, keys and queries are exact to 40."""
     bound = math.log(torch.finfo(values.dtype).max) - 8
-    return values.neg().clamp_(-bound, bound).exp_()
+    return (values * -rate).clamp_(-bound, bound).exp_()
 
 
 # Each makes the terms anew. Fused, they are then never stored, which is faster than sharing them.
 def _sums(keys: Tensor, scale: Tensor | None, query: Tensor, vector: Tensor) -> Tensor:
-    return _terms(keys, scale, query).mul_(vector).sum(2)
+    terms = _terms(keys, scale, query)
+    return (
+        (terms * vector).sum(2) if torch.compiler.is_compiling() else terms @ vector
+    )  # a product is not fused
 
 
 def _key_grads(keys: Tensor, scale: Tensor | None, query: Tensor, grad: Tensor) -> Tensor:
@@ -92,7 +95,7 @@ def _pieces(
     start = 0
     for owner, group in groupby(owners):
         end, own = start + len(list(group)), keys[owner].to(query.dtype)
-        own = _decay(2 * own) if scale is None else own
+        own = _decay(own, 2) if scale is None else own
         for rows in [slice(start, end)] if fuse else [slice(row, row + 1) for row in range(start, end)]:
             inputs = (
                 (own, None, _decay(query[rows]))
