@@ -34,6 +34,7 @@ def capped_check(path):
     return subprocess.run(command, env=one_thread, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_a_million_rows(tmp_path):
     with open(tmp_path / "a.csv", "w", encoding="utf-8") as file:
         file.write("video,caption\n")

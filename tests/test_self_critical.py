@@ -11,6 +11,7 @@ import pytest
 import torch
 from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
 
+from captioning.metrics.cider import Cider
 from captioning.model.network import pad_clips
 from captioning.sampling import sample_captions
 from captioning.search import NO_WORDS, first_step
@@ -20,7 +21,8 @@ from tests.test_equations import CAPTIONS, CPU, factored, make_clips, make_model
 from training.agreement import FLOOR, agreements
 from training.batches import Example, plan_epoch
 from training.checkpoint import Checkpoint
-from training.loop import best_describer, fit
+from training.loop import fit
+from training.self_critic import SelfCritic
 from training.step import TrainConfig
 
 
@@ -105,16 +107,21 @@ def test_captions_are_drawn_in_proportion_to_their_weights():
     assert [seen[caption] / 2000 for caption in range(6)] == pytest.approx([1.5, 1, 0.5, 0, 1, 1], abs=0.04)
 
 
+def test_the_reward_counts_the_end_token():
+    """Cut short, a caption loses the n-grams of the ending too."""
+    references = [[[4, 5, 6, 7, 8, 9]], [[10, 11]]]
+    critic = SelfCritic([Example(str(clip), own) for clip, own in enumerate(references)], 20)
+    whole, dangling = critic.cider.score([[4, 5, 6, 7, 8, 9, END], [4, 5, 6, 7, 8, END]], [0, 0])
+    assert whole == pytest.approx(10)
+    assert dangling < Cider(references).score([[4, 5, 6, 7, 8]], [0])[0] - 1
+
+
 def test_self_critical_epochs_raise_the_reward_and_resume_exactly(tiny_run, tiny_settings, tmp_path):
     stages = "train={epochs: 1, self_critical_epochs: 3, self_critical_rate: 0.01, min_epoch_steps: 20}"
     recipe, data = load_config(None, None, [*tiny_settings, stages]).recipe, tiny_run.data
     *_, history = fit(recipe, data, f"{tmp_path}/unbroken")
     assert [epoch.self_critical for epoch in history] == [False, True, True, True]
     assert -history[3].loss > -1.2 * history[1].loss > 0
-    captions = best_describer(recipe, data, f"{tmp_path}/unbroken").caption_stored(
-        data.features, data.val_keys
-    )
-    assert not [caption for caption in captions if caption.endswith((" a", " the", " is"))]
     for _ in range(4):
         list(itertools.islice(fit(recipe, data, f"{tmp_path}/broken"), 2))
     unbroken, broken = (Checkpoint.read(f"{tmp_path}/{name}") for name in ("unbroken", "broken"))
