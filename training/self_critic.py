@@ -20,7 +20,7 @@ SAMPLES_A_CLIP = 8
 class SelfCritic:
     def __init__(self, examples: Sequence[Example], max_words: int) -> None:
         self.max_words = max_words
-        references = defaultdict(list)  # identical videos share a key
+        references: dict[str, list[list[int]]] = defaultdict(list)  # identical videos share a key
         # With the end token in the reward, "a man is talking about a" no longer pays.
         for example in examples:
             references[example.key] += [[*caption, END] for caption in example.captions]
