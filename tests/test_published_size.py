@@ -17,9 +17,9 @@ from tests.without_ray import train_without_ray
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-# Trains on one clip's features under many keys, each a file of its own, and prints the peak memory.
+# Trains on one clip's features under many keys, each a file of its own.
 TRAIN_ON_COPIES = """
-import resource, sys, torch
+import sys, torch
 from captioning.features.store import FeatureStore, StoredFeatures
 from captioning.features.streams import Stream
 from captioning.vocabulary import Vocabulary
@@ -34,7 +34,12 @@ for clip in range(clips):
 examples = [Example(str(clip), [[4]]) for clip in range(clips)]
 data = TrainingData(StoredFeatures(store, [stream], False), Vocabulary.build([["a"]], 1), examples, [], [])
 list(fit(load_config("stc", None, ["train={epochs: 1, batch_captions: 2}"]).recipe, data, f"{folder}/{clips}"))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+# A process starts with the peak of its parent, so a small one stands between the test and the training.
+PRINT_PEAK = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-c", *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -67,7 +72,9 @@ def test_a_preset_trains_captions_and_explains(preset, shape, real_data, tmp_pat
 
 def test_memory_does_not_grow_with_the_number_of_clips(tmp_path):
     few, many = (
-        int(subprocess.check_output([sys.executable, "-c", TRAIN_ON_COPIES, tmp_path, str(clips)]))
+        int(
+            subprocess.check_output([sys.executable, "-c", PRINT_PEAK, TRAIN_ON_COPIES, tmp_path, str(clips)])
+        )
         for clips in (10, 100)
     )
     print(f"Peak memory: {few} for 10 clips, {many} for 100")
