@@ -36,9 +36,12 @@ def map_with_actors(
         results = blocks.map_batches(
             _Actor,
             fn_constructor_args=(worker, arguments),
-            batch_size=batch_size,
+            batch_size=min(batch_size, block),  # Ray joins smaller blocks, and then has one task
             batch_format="pyarrow",
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
+            # One block at a time, or the first actor to start takes all of a small job.
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, max_size=actors, initial_size=actors, max_tasks_in_flight_per_actor=1
+            ),
             num_cpus=team.cpus,
             num_gpus=team.gpus,
             max_restarts=MAX_RESTARTS,
