@@ -13,7 +13,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: registry.example.com/reelcap:0.2.0 # EDIT: built from the Dockerfile
+  image: registry.example.com/reelcap:0.3.0 # EDIT: built from the Dockerfile
   container_name: reelcap
   run_options: ["--ulimit nofile=65536:65536"]
 

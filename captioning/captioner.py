@@ -50,7 +50,7 @@ class Captioner(FrameCaptioner):
 
     def caption(self, video: storage.Location, search: SearchConfig | None = None) -> str:
         """The model's own consensus settings hold unless `search` sets them."""
-        own = self.describer.search.model_dump(include={"samples", "neighbours"})
+        own = self.describer.search.model_dump(include={"samples", "neighbours", "forecast"})
         search = search and SearchConfig(**own | search.model_dump(exclude_unset=True))
         return self.describer.describe([self.features(video)], search)[0][0].text
 

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from captioning.consensus import Memory, rank_by_consensus
 from captioning.errors import ReelcapError
+from captioning.forecast import Forecast
 from captioning.model.attended import Video
 from captioning.model.network import CaptionModel, pad_clips
 from captioning.sampling import sample_captions
@@ -31,6 +33,7 @@ class Describer:
     search: SearchConfig
     max_words: int
     memory: Memory | None = None
+    forecast: Forecast | None = None
 
     @torch.no_grad()
     def describe(self, clips: Sequence[Tensor], search: SearchConfig | None = None) -> list[list[Caption]]:
@@ -38,20 +41,26 @@ class Describer:
         # In fp32 on any device, so that a caption does not depend on where it is made.
         video = self.model.eval().encode(*pad_clips(clips))
         search = search or self.search
-        beams = beam_search(self.model, video, search, self.max_words)
         if search.has_voters:
-            beams = self._vote(beams, clips, video, search)
+            beams = self._vote(clips, video, search)
+        else:
+            beams = beam_search(self.model, video, search, self.max_words)
         return [
             [Caption(self.vocabulary.decode(found.words), found.log_probability) for found in beam]
             for beam in beams
         ]
 
-    def _vote(
-        self, beams: list[list[Hypothesis]], clips: Sequence[Tensor], video: Video, search: SearchConfig
-    ) -> list[list[Hypothesis]]:
-        if self.memory is None or (search.neighbours and self.memory.looks is None):
-            wanted = "neighbours" if search.neighbours else "samples"
-            raise ReelcapError(f"this model was not trained for search.{wanted}; set that to 0")
+    def _vote(self, clips: Sequence[Tensor], video: Video, search: SearchConfig) -> list[list[Hypothesis]]:
+        learnt = {
+            "samples": self.memory,
+            "neighbours": self.memory and self.memory.looks,
+            "forecast": self.forecast,
+        }
+        for name, part in learnt.items():
+            if getattr(search, name) and part is None:
+                raise ReelcapError(f"this model was not trained for search.{name}; set that to 0")
+        assert self.memory is not None
+        beams, forecast_scores = self._search(clips, video, search)
         voters: list[Iterable[list[list[int]]]] = []
         if search.samples:
             # The same numbers for every clip, so that a caption depends on nothing but its clip.
@@ -62,8 +71,22 @@ class Describer:
         if search.neighbours:
             voters.append(self.memory.nearest_captions(clip, search.neighbours) for clip in clips)
         return [
-            rank_by_consensus(beam, juries, self.memory.rarity)
-            for beam, *juries in zip(beams, *voters, strict=True)
+            rank_by_consensus(beam, juries, self.memory.rarity, scores)
+            for beam, scores, *juries in zip(beams, forecast_scores, *voters, strict=True)
+        ]
+
+    def _search(
+        self, clips: Sequence[Tensor], video: Video, search: SearchConfig
+    ) -> tuple[list[list[Hypothesis]], Sequence[np.ndarray | None]]:
+        """The beams and, if the forecast steered them, its scores for their captions."""
+        if not (search.forecast and self.forecast):
+            return beam_search(self.model, video, search, self.max_words), [None] * len(clips)
+        expected = [self.forecast.expect(clip) for clip in clips]
+        bias = torch.stack([self.forecast.word_bias(own, len(self.vocabulary)) for own in expected])
+        beams = beam_search(self.model, video, search, self.max_words, bias.to(self.model.device))
+        return beams, [
+            self.forecast.scores(own, [found.words for found in beam])
+            for own, beam in zip(expected, beams, strict=True)
         ]
 
     def caption_stored(

@@ -6,12 +6,14 @@
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import fields
 from typing import Any
 
 import torch
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load, save
+from torch import Tensor
 
 from captioning import storage
 from captioning.consensus import NOTICE, Memory
@@ -19,6 +21,7 @@ from captioning.describer import Describer
 from captioning.device import best_device
 from captioning.errors import ReelcapError
 from captioning.features.streams import Digest, FeatureConfig, Stream
+from captioning.forecast import Forecast
 from captioning.model.config import FeatureShape, ModelConfig
 from captioning.model.network import CaptionModel
 from captioning.search import SearchConfig
@@ -26,9 +29,8 @@ from captioning.settings import Settings
 from captioning.text import TextConfig
 from captioning.vocabulary import Vocabulary
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "model.json"
-MEMORY = "memory/"  # begins the names of its tensors in the weights file
 WEIGHTS_FILE = re.compile(r"weights-[0-9a-f]{32}\.safetensors")
 
 
@@ -75,8 +77,9 @@ def write_model(
 ) -> None:
     tensors = {name: tensor.cpu() for name, tensor in describer.model.state_dict().items()}
     if memory := describer.memory:
-        memory = memory if describer.search.neighbours else Memory(memory.rarity)
-        tensors |= {MEMORY + name: tensor for name, tensor in memory.tensors().items()}
+        tensors |= _named("memory/", memory if describer.search.neighbours else Memory(memory.rarity))
+    if describer.forecast:
+        tensors |= _named("forecast/", describer.forecast)
     weights = save(tensors)
     manifest = Manifest(
         notice=NOTICE if describer.search.neighbours else None,
@@ -136,17 +139,24 @@ def read_model(folder: storage.Location) -> tuple[Manifest, Describer]:
         with torch.device("meta"):
             model = CaptionModel(manifest.model, manifest.shape, len(manifest.vocabulary))
         tensors = load(weights)
-        kept = {
-            name.removeprefix(MEMORY): tensors.pop(name) for name in list(tensors) if name.startswith(MEMORY)
-        }
-        memory = Memory(**kept) if kept else None
+        memory, forecast = _take("memory/", tensors, Memory), _take("forecast/", tensors, Forecast)
         model.load_state_dict(tensors, assign=True)
     except (RuntimeError, SafetensorError, TypeError) as error:
         raise _damaged(folder, f"its weights do not fit the settings in {MANIFEST}") from error
     model = model.to(best_device()).eval()
     return manifest, Describer(
-        model, Vocabulary(manifest.vocabulary), manifest.search, manifest.text.max_words, memory
+        model, Vocabulary(manifest.vocabulary), manifest.search, manifest.text.max_words, memory, forecast
     )
+
+
+def _named(prefix: str, part: Memory | Forecast) -> dict[str, Tensor]:
+    tensors = {prefix + field.name: getattr(part, field.name) for field in fields(part)}
+    return {name: tensor for name, tensor in tensors.items() if tensor is not None}
+
+
+def _take(prefix: str, tensors: dict[str, Tensor], kind: type) -> Any:
+    own = {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}
+    return kind(**own) if own else None
 
 
 def _weights_file(folder: storage.Location, digest: str) -> str:

@@ -21,13 +21,16 @@ class SearchConfig(Settings):
     length_penalty: float = Field(1.0, ge=0, description="Captions rank by log-probability / length ** this")
     samples: int = Field(0, ge=0, le=1024, description="How many of the model's own samples vote on the beam")
     neighbours: int = Field(0, ge=0, le=256, description="How many training clips vote, with their captions")
+    forecast: bool = Field(
+        False, description="A forecast of people's phrases steers the beam and votes on it"
+    )
 
     @property
     def has_voters(self) -> bool:
-        return self.beam_width > 1 and bool(self.samples or self.neighbours)
+        return self.beam_width > 1 and bool(self.samples or self.neighbours or self.forecast)
 
     def without_voters(self) -> "SearchConfig":
-        return self.model_copy(update={"samples": 0, "neighbours": 0})
+        return self.model_copy(update={"samples": 0, "neighbours": 0, "forecast": False})
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,12 @@ def first_step(video: Video) -> Step:
 
 @torch.no_grad()
 def beam_search(
-    model: CaptionModel, video: Video, config: SearchConfig, max_words: int
+    model: CaptionModel, video: Video, config: SearchConfig, max_words: int, word_bias: Tensor | None = None
 ) -> list[list[Hypothesis]]:
-    """Each clip's captions, best first. A caption that ends keeps its place, so the beam narrows to nothing."""
+    """Each clip's captions, best first. A caption that ends keeps its place, so the beam narrows to nothing.
+
+    `word_bias` [clips, words] is added to the logits at every step.
+    """
     clips, width, device = len(video.values), config.beam_width, model.device
     ended: list[list[Hypothesis]] = [[] for _ in range(clips)]
     state, step = model.start(video), first_step(video)
@@ -61,8 +67,11 @@ def beam_search(
     places = torch.full((clips, 1), width, device=device)
     for position in range(max_words + 1):
         state, _ = model.step(video, state, step)
-        scores = mask_words(model.output(state.hidden), position, max_words)
-        scores, words = scores.topk(min(width, scores.shape[1]))
+        scores = model.output(state.hidden)
+        if word_bias is not None:
+            scores[:, PAD] = -torch.inf  # it may stand for the rare words, which would then count twice
+            scores = scores.add_(step.rows.of_clips(word_bias)).log_softmax(1)
+        scores, words = mask_words(scores, position, max_words).topk(min(width, scores.shape[1]))
         by_clip = step.rows.spread(totals[:, None] + scores, -torch.inf).flatten(1)
         totals, choices = by_clip.topk(min(width, by_clip.shape[1]))
         chosen = (torch.arange(totals.shape[1], device=device) < places) & totals.isfinite()

@@ -28,7 +28,7 @@ spec:
           serviceAccountName: reelcap # may use the bucket
           containers:
             - name: head
-              image: registry.example.com/reelcap:0.2.0
+              image: registry.example.com/reelcap:0.3.0
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
@@ -42,6 +42,6 @@ spec:
             serviceAccountName: reelcap
             containers:
               - name: worker
-                image: registry.example.com/reelcap:0.2.0
+                image: registry.example.com/reelcap:0.3.0
                 resources:
                   limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -39,9 +39,7 @@ def load_config(
     from_file = _read_yaml(file) if file else {}
     named_in_file = from_file.pop("preset", DEFAULT_PRESET)
     sections = Config().model_dump()
-    base = _preset_pairs(preset or named_in_file)
-    if run_format == 1:
-        base = [] if (preset or named_in_file) == "fast" else [*base, ("model.encoder_skip", False)]
+    base = _preset_pairs(preset or named_in_file, run_format)
     for name, value in [*base, *from_file.items(), *as_pairs(overrides)]:
         _assign(sections, str(name), value)
     try:
@@ -56,11 +54,22 @@ def as_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
     return [_parse_pair(pair) if isinstance(pair, str) else pair for pair in overrides]
 
 
-def _preset_pairs(preset: Any) -> list[tuple[str, Any]]:
+def _preset_pairs(preset: Any, run_format: int | None) -> list[tuple[str, Any]]:
     if str(preset) not in PRESETS:
         raise ReelcapError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
-    sections = _read_yaml(PRESETS[preset])
-    return [*(_preset_pairs(sections.pop("preset")) if "preset" in sections else []), *sections.items()]
+    sections = _read_yaml(_preset_file(preset, run_format))
+    inherited = _preset_pairs(sections.pop("preset"), run_format) if "preset" in sections else []
+    return [*inherited, *sections.items()]
+
+
+def _preset_file(preset: str, run_format: int | None) -> Path:
+    """`format-N` holds the presets that changed after that format, as they were until then."""
+    current = PRESETS[preset]
+    earlier = {
+        int(path.parent.name.removeprefix("format-")): path
+        for path in current.parent.glob(f"format-*/{current.name}")
+    }
+    return next((earlier[last] for last in sorted(earlier) if run_format and last >= run_format), current)
 
 
 def _assign(sections: dict[str, Any], name: str, value: Any) -> None:

@@ -8,7 +8,7 @@ from captioning.errors import ReelcapError
 from reelcap.config import Config
 from reelcap.preparation import Prepared
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # These change where things lie or how long a search goes on, not what a finished epoch means.
 FREE_TO_CHANGE = (
     "resources.",
@@ -65,7 +65,8 @@ def _read(run: str) -> tuple[int | None, dict[str, Any]]:
     return version, settings_facts("tune", Config()) | earlier
 
 
-def require_same(run: str, facts: dict[str, Any]) -> None:
+def require_same(run: str, facts: dict[str, Any]) -> bool:
+    """Returns whether the run has begun."""
     version, earlier = _read(run)
     results = {"model", "metrics.json", "report.html", "checkpoint.safetensors", "trials"}
     if version is None and results & set(storage.names_in(run)):
@@ -77,9 +78,9 @@ def require_same(run: str, facts: dict[str, Any]) -> None:
     ]
     if changes:
         raise ReelcapError(f"cannot resume {run}: {'; '.join(changes[:3])}. Give another --out for a new run")
+    return version is not None
 
 
 def claim(run: str, facts: dict[str, Any]) -> None:
-    require_same(run, facts)
-    if run_format(run) is None:
+    if not require_same(run, facts):
         storage.write_json(f"{run}/run.json", {"format_version": FORMAT_VERSION, "started_with": facts})

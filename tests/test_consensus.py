@@ -39,7 +39,7 @@ def test_agreement_is_cider_written_literally():
         np.average([literal_cider(candidate, voter, rarity) for voter in sentences], weights=votes)
         for candidate in sentences[:8]
     ]
-    assert agreement(sentences, 8, votes, rarity) == pytest.approx(expected)
+    assert agreement(sentences, 8, votes / votes.sum(), rarity) == pytest.approx(expected)
 
 
 def test_juries_count_alike_whatever_their_size():
@@ -51,7 +51,7 @@ def test_juries_count_alike_whatever_their_size():
 
 def test_memory_knows_each_words_rarity_and_the_nearest_clips():
     clips = torch.eye(3)[:, None, None]
-    memory = Memory.of([[[4, 5], [4]], [[4, 6, 6]], [[4]]], 7, lambda index: clips[index])
+    memory = Memory.of([[[4, 5], [4]], [[4, 6, 6]], [[4]]], 7, torch.eye(3))
     assert memory.rarity[4:].tolist() == pytest.approx([0, math.log(3), math.log(3)])
     assert memory.nearest_captions(clips[0] + 0.3 * clips[1], 2) == [[4, 5], [4], [4, 6, 6]]
 
@@ -72,7 +72,7 @@ def test_a_default_model_holds_no_training_captions_or_features(tiny_model, shap
 def test_a_model_with_neighbours_holds_the_training_clips_alone_and_says_so(
     shapes, tiny_settings, tmp_path, capfd
 ):
-    settings = [*tiny_settings, "search={neighbours: 2, samples: 0}"]
+    settings = [*tiny_settings, "search={neighbours: 2, samples: 16, forecast: false}"]
     run = train_without_ray(shapes.videos, shapes.captions, tmp_path, settings)
     assert NOTICE in capfd.readouterr().err and NOTICE in (tmp_path / "model/model.json").read_text()
     captioner = reelcap.Captioner.load(tmp_path / "model")

@@ -6,7 +6,7 @@ import torch
 from benchmarks.plain import PlainDecoder
 from captioning.model.network import pad_clips
 from captioning.search import SearchConfig, beam_search
-from captioning.vocabulary import END, START, UNKNOWN
+from captioning.vocabulary import END, PAD, START, UNKNOWN
 from tests.test_equations import literal, make_clips, make_model
 
 WORDS = range(UNKNOWN + 1, 10)
@@ -75,3 +75,18 @@ def test_no_caption_is_empty_or_holds_a_special_token():
     model.output.bias.data[: UNKNOWN + 1] += 50
     for beam in search(model, make_clips(), 5, beam_width=4):
         assert all(found.words and min(found.words) > UNKNOWN for found in beam)
+
+
+@torch.no_grad()
+def test_a_word_bias_is_that_clips_own_output_bias():
+    clips = make_clips()
+    biases = torch.randn(len(clips), 10, dtype=torch.float64)
+    model = make_model("S-C-T")
+    steered = beam_search(model, model.encode(*pad_clips(clips)), SearchConfig(), 5, biases)
+    for clip, bias, beam in zip(clips, biases, steered, strict=True):
+        model = make_model("S-C-T")
+        model.output.bias += bias
+        model.output.bias[PAD] = -torch.inf
+        (expected,) = search(model, [clip], 5)
+        assert [found.words for found in beam] == [found.words for found in expected]
+        assert beam[0].log_probability == pytest.approx(expected[0].log_probability)

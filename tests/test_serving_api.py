@@ -57,7 +57,7 @@ def test_the_reply_has_the_caption_of_the_library_call(server, captioner, clips)
 
 def test_options_work_in_the_query_and_in_the_form(server, captioner, clips):
     expected = captioner.describer.describe(
-        [captioner.features(clips[0])], SearchConfig(beam_width=7, samples=128)
+        [captioner.features(clips[0])], SearchConfig(beam_width=7, forecast=True)
     )[0]
     in_form = server.client.post(
         "/v1/captions", files={"video": clips[0].read_bytes()}, data={"alternatives": 7, "beam_width": 7}
@@ -185,7 +185,7 @@ def test_in_one_batch_each_clip_keeps_its_options_and_one_that_fails_fails_alone
     assert isinstance(failure, RuntimeError)
     for clip, width, result in zip(clips, widths, results, strict=True):
         (alone,) = captioner.describer.describe(
-            [captioner.features(clip)], SearchConfig(beam_width=width, samples=128)
+            [captioner.features(clip)], SearchConfig(beam_width=width, forecast=True)
         )
         assert [found["caption"] for found in result["alternatives"]] == [found.text for found in alone]
     assert len({result["caption"] for result in results}) > 1

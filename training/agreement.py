@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from captioning.metrics.cider import Cider
+from captioning.metrics.cider import FULL_SCORE, Cider
 from captioning.metrics.ngrams import ORDERS
 
 # Enough to tell rare n-grams from common ones, and a bound on the memory that this takes.
@@ -26,6 +26,6 @@ def _agreements(captions_by_clip: Sequence[Sequence[Sequence[int]]]) -> list[np.
         np.arange(len(counts)).repeat(counts),
     )
     with_itself = Cider(captions_by_clip).score(captions, clips.tolist()) * counts[clips]
-    itself = 10 * np.minimum([len(caption) for caption in captions], ORDERS) / ORDERS
+    itself = FULL_SCORE * np.minimum([len(caption) for caption in captions], ORDERS) / ORDERS
     others = (with_itself - itself).clip(0) / np.maximum(counts[clips] - 1, 1)
     return np.split(others + FLOOR, counts.cumsum()[:-1])

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 import torch
 import torch.distributed as dist
 
-from captioning.consensus import Memory
 from captioning.describer import Describer
 from captioning.device import best_device
 from captioning.errors import ReelcapError
@@ -21,6 +20,7 @@ from training.curves import write_curves
 from training.recipe import Recipe
 from training.self_critic import SelfCritic
 from training.step import Learner, TrainConfig
+from training.voters import learn_voters
 
 CLIPS_FOR_STATISTICS = 256
 
@@ -66,7 +66,8 @@ def fit(
     if checkpoint:
         checkpoint.restore(learner)
     del checkpoint
-    weights = agreements([example.captions for example in data.train]) if config.draws_per_clip else []
+    captions = [example.captions for example in data.train]
+    weights = agreements(captions) if max(map(len, captions)) > (config.draws_per_clip or math.inf) else []
     critic = None
 
     while not is_finished(history, config):
@@ -110,9 +111,8 @@ def best_describer(recipe: Recipe, data: TrainingData, folder: str) -> Describer
     assert checkpoint is not None
     model = _new_model(recipe, data)
     model.load_state_dict(checkpoint.part("best"))
-    features = (lambda clip: data.features(data.train[clip].key)) if recipe.search.neighbours else None
-    memory = Memory.of([example.captions for example in data.train], len(data.vocabulary), features)
-    return Describer(model.to(best_device()), data.vocabulary, recipe.search, recipe.text.max_words, memory)
+    voters = learn_voters(recipe.search, data)
+    return Describer(model.to(best_device()), data.vocabulary, recipe.search, recipe.text.max_words, *voters)
 
 
 def _new_model(recipe: Recipe, data: TrainingData) -> CaptionModel:

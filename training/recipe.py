@@ -7,10 +7,10 @@ from captioning.settings import Settings
 from captioning.text import TextConfig
 from training.step import TrainConfig
 
-SINCE_FORMAT_2 = {
+ADDED_SETTINGS = {
     "model": ["encoder_skip", "common_words"],
     "train": ["draws_per_clip", "agreement", "self_critical_epochs", "self_critical_rate"],
-    "search": ["samples", "neighbours"],
+    "search": ["samples", "neighbours", "forecast"],
 }
 
 
@@ -29,7 +29,7 @@ class Recipe(Settings):
     def naming(self) -> dict[str, Any]:
         """What the folders of trials are named by. A setting does not rename those from before it existed."""
         sections, defaults = self.model_dump(), Recipe().model_dump()
-        for section, keys in SINCE_FORMAT_2.items():
+        for section, keys in ADDED_SETTINGS.items():
             for key in keys:
                 if sections[section][key] == defaults[section][key]:
                     del sections[section][key]

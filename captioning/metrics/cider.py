@@ -7,6 +7,7 @@ import numpy as np
 
 from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, Tokens, equal_pairs, lengths_of
 
+FULL_SCORE = 10
 LENGTH_SIGMA = 6.0
 RARER_A_WORD = 2.0  # even common words are seldom found in one given order
 
@@ -37,13 +38,13 @@ class Cider:
         return total / self._index.captions_per_clip[clip_of]
 
     def _weigh(self, order: int, counts: Counts) -> Weights:
-        return _weigh(counts, self._idf[order].take(counts.ngram, mode="clip"))
+        return weigh(counts, self._idf[order].take(counts.ngram, mode="clip"))
 
 
 def agreement(
     sentences: Sequence[Sequence[int]], candidates: int, votes: np.ndarray, rarity: np.ndarray
 ) -> np.ndarray:
-    """The first `candidates` sentences against all of them as references, which count by their `votes`.
+    """The first `candidates` sentences against all of them as references, summed by their `votes`.
 
     There is no corpus to count in, so an n-gram's weight is estimated from the `rarity` (idf) of its words.
     """
@@ -51,7 +52,7 @@ def agreement(
     summed = np.append(0, rarity[list(chain.from_iterable(sentences))].cumsum())
     for order, counts in enumerate(index.counts):
         estimate = summed[counts.start + order + 1] - summed[counts.start] + order * RARER_A_WORD
-        weights = _weigh(counts, np.minimum(estimate, rarity.max()))
+        weights = weigh(counts, np.minimum(estimate, rarity.max()))
         (own,) = (counts.sentence < candidates).nonzero()
         matched, others = equal_pairs(counts.ngram[own], counts.ngram)
         candidate, voter = counts.sentence[own[matched]], counts.sentence[others]
@@ -59,10 +60,10 @@ def agreement(
             weights, own[matched], weights, others, index.lengths[candidate] - index.lengths[voter]
         )
         total += np.bincount(candidate, terms * votes[voter], candidates)
-    return total / votes.sum()
+    return total
 
 
-def _weigh(counts: Counts, idf: np.ndarray) -> Weights:
+def weigh(counts: Counts, idf: np.ndarray) -> Weights:
     """Each row's tf-idf weight, and the norm of its sentence (1 where all its weights are 0)."""
     weight = counts.times * idf
     norm = np.sqrt(np.bincount(counts.sentence, weight**2))
@@ -76,4 +77,8 @@ def _terms(
     weight, norm = (column[rows] for column in candidates)
     reference_weight, reference_norm = (column[reference_rows] for column in references)
     cosine = np.minimum(weight, reference_weight) * reference_weight / (norm * reference_norm)
-    return 10 / ORDERS * cosine * np.exp(-0.5 * (gap / LENGTH_SIGMA) ** 2)
+    return FULL_SCORE / ORDERS * cosine * length_penalty(gap)
+
+
+def length_penalty(gap: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * (gap / LENGTH_SIGMA) ** 2)

@@ -1,0 +1,126 @@
+"""A forecast of the words and phrases that people would use for a clip: ridge regression on its look.
+
+CIDEr is all but linear in the references' n-gram vectors, so their forecast gives a caption's expected score.
+Solved exactly, it learns more from few clips than the decoder does, but it knows no grammar and sees no motion.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captioning.consensus import Words
+from captioning.looks import MOST_CAPTIONS_A_CLIP, Scale
+from captioning.metrics.cider import FULL_SCORE, length_penalty, weigh
+from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, lengths_of
+from captioning.vocabulary import END, PAD
+
+FEWEST_CLIPS = 4  # of an n-gram; rarer ones add nothing, and would tell of single clips
+MOST_NGRAMS = 2**14
+RIDGE = 1.0  # against looks of length 1
+STEERING = 0.5  # a word's probability is multiplied by its forecast over its average, to this power
+FLOOR = 0.005  # added to both, so that the noise in a rare word's forecast steers nothing
+HASH_FACTOR = 0x5851F42D4C957F2D
+
+
+@dataclass(frozen=True)
+class Forecast:
+    mean: Tensor  # [channels], of the looks
+    spread: Tensor
+    ngrams: Tensor  # [n-grams]: sorted hashes
+    rarity: Tensor  # [n-grams + 1]: their idf, and that of any other
+    average: Tensor  # [n-grams]: the forecast for an average clip
+    weights: Tensor  # [n-grams, channels]
+    lengths: Tensor  # the share of captions that have each length
+
+    @classmethod
+    def fit(cls, captions_by_clip: Sequence[Sequence[Words]], looks: Tensor) -> "Forecast":
+        captions_by_clip = [captions[:MOST_CAPTIONS_A_CLIP] for captions in captions_by_clip]
+        captions, sizes = list(chain.from_iterable(captions_by_clip)), lengths_of(captions_by_clip)
+        found, clip_of = _find_ngrams(captions), np.arange(len(sizes)).repeat(sizes)
+        ngrams, rarity = _common_ngrams(found, clip_of)
+        caption, ngram, weight, _ = _vectors(found, ngrams, rarity)
+        clip = clip_of[caption]
+        targets = torch.sparse_coo_tensor(
+            np.stack([ngram, clip]),
+            weight / sizes[clip],
+            (len(ngrams), len(sizes)),
+            dtype=torch.float32,
+            check_invariants=False,
+        ).coalesce()
+        scale = Scale.of(looks)
+        weights, average = _ridge(scale.directions(looks), targets)
+        lengths = np.bincount(lengths_of(captions)) / len(captions)
+        return cls(
+            *scale, torch.tensor(ngrams), torch.tensor(rarity), average, weights.half(), torch.tensor(lengths)
+        )
+
+    def expect(self, clip: Tensor) -> Tensor:
+        """[n-grams]: the mean vector of the captions that people would write."""
+        direction = Scale(self.mean, self.spread).direction_of(clip)
+        return torch.addmv(self.average, self._weights, direction).clamp_(min=0)
+
+    def word_bias(self, expected: Tensor, words: int) -> Tensor:
+        """[words], to add to the decoder's log-probabilities."""
+        ratios = (expected + FLOOR) / (self.average + FLOOR)
+        # A word's hash is the word itself.
+        is_word, bias = (self.ngrams > PAD) & (self.ngrams < words), torch.zeros(words)
+        bias[self.ngrams[is_word]] = STEERING * ratios[is_word].log()
+        return bias
+
+    def scores(self, expected: Tensor, captions: Sequence[Words]) -> np.ndarray:
+        """Each caption's expected CIDEr."""
+        caption, ngram, weight, times = _vectors(
+            _find_ngrams(captions), self.ngrams.numpy(), self.rarity.numpy()
+        )
+        # As CIDEr-D clips counts, saying a thing twice earns it once.
+        cosines = np.bincount(caption, weight / times * expected.numpy()[ngram], len(captions))
+        gaps = lengths_of(captions)[:, None] - np.arange(len(self.lengths))
+        return FULL_SCORE / ORDERS * cosines * (length_penalty(gaps) @ self.lengths.numpy())
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        return self.weights.float()
+
+
+def _find_ngrams(captions: Sequence[Words]) -> list[Counts]:
+    """By n. N-grams are named by a hash of their words, and the end of a caption counts as a word."""
+    sentences = [[*caption, END] for caption in captions]
+    words, found = np.fromiter(chain.from_iterable(sentences), np.int64), []
+    for order, counts in enumerate(NgramIndex([sentences]).counts):
+        hashes = np.zeros_like(counts.start)
+        for offset in range(order + 1):
+            hashes = hashes * HASH_FACTOR + words[counts.start + offset]
+        found.append(counts._replace(ngram=hashes))
+    return found
+
+
+def _common_ngrams(found: list[Counts], clip_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    clips = clip_of[-1] + 1
+    hashes, ids = np.unique(np.concatenate([counts.ngram for counts in found]), return_inverse=True)
+    owners = np.concatenate([clip_of[counts.sentence] for counts in found])
+    users = np.bincount(np.unique(ids * clips + owners) // clips)
+    kept = np.sort((-users).argsort(kind="stable")[: min(MOST_NGRAMS, (users >= FEWEST_CLIPS).sum())])
+    return hashes[kept], np.log(clips / np.append(users[kept], 1))
+
+
+def _vectors(found: list[Counts], ngrams: np.ndarray, rarity: np.ndarray) -> list[np.ndarray]:
+    """Sparse tf-idf vectors, of length 1 for each n: the caption, n-gram, weight and count of each entry."""
+    entries = []
+    for counts in found:
+        place = ngrams.searchsorted(counts.ngram)
+        known = ngrams.searchsorted(counts.ngram, side="right") > place
+        weight, norm = weigh(counts, rarity[np.where(known, place, -1)])
+        entries.append([column[known] for column in (counts.sentence, place, weight / norm, counts.times)])
+    return [np.concatenate(column) for column in zip(*entries, strict=True)]
+
+
+def _ridge(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights [targets, channels] and the targets' means, from inputs [clips, channels] of mean near 0."""
+    centred = inputs - inputs.mean(0)
+    shares = torch.linalg.solve(centred.T @ centred + RIDGE * torch.eye(inputs.shape[1]), centred.T)
+    return targets @ shares.T.contiguous(), (targets @ torch.ones(len(inputs), 1))[:, 0] / len(inputs)

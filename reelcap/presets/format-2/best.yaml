@@ -1,0 +1,4 @@
+preset: fast
+features: {backbones: [siglip2-b16-160, clip-b32]}
+model: {feature_dropout: 0.5}
+search: {neighbours: 32}

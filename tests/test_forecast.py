@@ -1,0 +1,83 @@
+import math
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from captioning.consensus import rank_by_consensus
+from captioning.forecast import FEWEST_CLIPS, RIDGE, Forecast
+from captioning.looks import Scale
+from captioning.metrics.cider import Cider
+from captioning.search import Hypothesis
+from captioning.vocabulary import END
+
+
+def ngrams_of(caption):
+    words = [*caption, END]
+    return Counter(tuple(words[at : at + n]) for n in range(1, 5) for at in range(len(words) - n + 1))
+
+
+def literal_vector(caption, rarity, clips):
+    weights = {
+        ngram: times * rarity.get(ngram, math.log(clips)) for ngram, times in ngrams_of(caption).items()
+    }
+    norms = {n: math.hypot(*(w for ngram, w in weights.items() if len(ngram) == n)) or 1 for n in range(1, 5)}
+    return np.array([weights.get(ngram, 0) / norms[len(ngram)] for ngram in rarity])
+
+
+def test_scores_are_those_of_kernel_ridge_regression_written_literally():
+    chance, clips = random.Random(0), 30
+    captions = [
+        [chance.choices(range(4, 9), k=chance.randint(1, 7)) for _ in range(chance.randint(1, 5))]
+        for _ in range(clips)
+    ]
+    looks = torch.randn(clips + 1, 6, generator=torch.Generator().manual_seed(0))
+    users = Counter(ngram for own in captions for ngram in set().union(*map(ngrams_of, own)))
+    rarity = {ngram: math.log(clips / count) for ngram, count in users.items() if count >= FEWEST_CLIPS}
+    targets = np.array([np.mean([literal_vector(c, rarity, clips) for c in own], 0) for own in captions])
+    *known, new = Scale.of(looks[:-1]).directions(looks).double().numpy()
+    known = known - np.mean(known, 0)
+    shares = np.linalg.solve(known @ known.T + RIDGE * np.eye(clips), known @ new)
+    expected = (targets.mean(0) + shares @ targets).clip(0)
+    candidates = [[4, 5, 6], [8], [7, 7, 7, 5], [9, 4]]
+    literal = [
+        2.5
+        * (
+            literal_vector(candidate, rarity, clips)
+            / [ngrams_of(candidate)[g] or 1 for g in rarity]
+            @ expected
+        )
+        * np.mean([math.exp(-((len(candidate) - len(c)) ** 2) / 72) for own in captions for c in own])
+        for candidate in candidates
+    ]
+    forecast = Forecast.fit(captions, looks[:-1])
+    assert forecast.scores(forecast.expect(looks[-1][None, None]), candidates) == pytest.approx(
+        literal, rel=2e-3
+    )
+
+
+def test_where_looks_decide_the_captions_it_gives_their_real_cider():
+    kinds = [[4, 5, 6, 7], [4, 8, 6, 7], [4, 9, 10, 7]]
+    captions, looks = [[kind] for kind in kinds] * 200, torch.eye(3).repeat(200, 1)
+    forecast = Forecast.fit(captions, looks)
+    ended = [[*kind, END] for kind in kinds]
+    real = Cider([[kind] for kind in ended] * 200).score(ended, [0] * 3)
+    expected = forecast.expect(looks[0][None, None])
+    assert forecast.scores(expected, kinds) == pytest.approx(real, abs=0.05)
+    bias = forecast.word_bias(expected, 12)
+    assert bias[5] > 0 > bias[8] and bias[4] == bias[11] == 0
+
+
+def test_no_phrase_of_only_a_few_clips_is_kept():
+    captions = [[[4, 5]]] * (FEWEST_CLIPS - 1)
+    forecast = Forecast.fit(captions, torch.eye(len(captions)))
+    assert forecast.weights.numel() == 0
+    assert forecast.scores(forecast.expect(torch.ones(1, 1, len(captions))), [[4, 5]]).tolist() == [0]
+
+
+@pytest.mark.parametrize(("probability", "winner"), [(0.6, [4, 5]), (0.02, [4, 6])])
+def test_a_model_that_is_sure_outvotes_the_forecast(probability, winner):
+    beam = [Hypothesis([4, 5], math.log(probability)), Hypothesis([4, 6], math.log(0.005))]
+    assert rank_by_consensus(beam, [], torch.ones(7), np.array([1.0, 3.0]))[0].words == winner

@@ -1,0 +1,18 @@
+"""What consensus learns from the training set. It takes seconds, so no checkpoint holds it."""
+
+from captioning.consensus import Memory
+from captioning.features.store import REQUESTS_AT_ONCE
+from captioning.forecast import Forecast
+from captioning.looks import looks_of, spread_over
+from captioning.search import SearchConfig
+from training.batches import TrainingData
+
+
+def learn_voters(search: SearchConfig, data: TrainingData) -> tuple[Memory, Forecast | None]:
+    keys, captions = zip(*(data.train[clip] for clip in spread_over(len(data.train))), strict=True)
+    if not (search.neighbours or search.forecast):
+        return Memory.of(captions, len(data.vocabulary)), None
+    batches = (keys[start : start + REQUESTS_AT_ONCE] for start in range(0, len(keys), REQUESTS_AT_ONCE))
+    looks = looks_of(clip for batch in batches for clip in data.features.read_many(batch))
+    memory = Memory.of(captions, len(data.vocabulary), looks if search.neighbours else None)
+    return memory, Forecast.fit(captions, looks) if search.forecast else None
