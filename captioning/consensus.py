@@ -3,7 +3,6 @@
 A forecast stands in for those people. So can samples from the model, and the nearest training clips' captions.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +19,8 @@ from captioning.vocabulary import END, PAD
 
 Words = Sequence[int]
 
+# The probability that the whole beam holds. On open-domain video it is about 0.01.
+HALF_SURE = 0.2
 NOTICE = "This model holds training captions and features. Whoever gets its folder can read them."
 
 
@@ -69,9 +70,10 @@ def rank_by_consensus(
     votes: dict[tuple[int, ...], float] = defaultdict(float, {tuple(found.words): 0 for found in beam})
     scores = np.zeros(len(beam))
     if forecast_scores is not None:
-        # The forecast speaks for the probability that the beam does not hold. So where the model is sure, as
-        # of a direction of motion, the model decides.
-        votes |= {tuple(found.words): math.exp(found.log_probability) for found in beam}
+        # Where the model is sure, as of a direction of motion, it takes the forecast's say for its own beam.
+        chances = np.exp([found.log_probability for found in beam])
+        say_a_chance = chances.sum() ** 3 / (chances.sum() ** 4 + HALF_SURE**4)
+        votes.update(zip(list(votes), say_a_chance * chances, strict=True))
         scores += (1 - sum(votes.values())) * forecast_scores
     for jury in juries:
         for words in jury:

@@ -6,7 +6,6 @@ Solved exactly, it learns more from few clips than the decoder does, but it know
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -20,7 +19,7 @@ from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, lengths_of
 from captioning.vocabulary import END, PAD
 
 FEWEST_CLIPS = 4  # of an n-gram; rarer ones add nothing, and would tell of single clips
-MOST_NGRAMS = 2**14
+MOST_NGRAMS = 2**15
 RIDGE = 1.0  # against looks of length 1
 STEERING = 0.5  # a word's probability is multiplied by its forecast over its average, to this power
 FLOOR = 0.005  # added to both, so that the noise in a rare word's forecast steers nothing
@@ -62,7 +61,7 @@ class Forecast:
     def expect(self, clip: Tensor) -> Tensor:
         """[n-grams]: the mean vector of the captions that people would write."""
         direction = Scale(self.mean, self.spread).direction_of(clip)
-        return torch.addmv(self.average, self._weights, direction).clamp_(min=0)
+        return (self.average + self.weights @ direction.half()).clamp_(min=0)
 
     def word_bias(self, expected: Tensor, words: int) -> Tensor:
         """[words], to add to the decoder's log-probabilities."""
@@ -81,10 +80,6 @@ class Forecast:
         cosines = np.bincount(caption, weight / times * expected.numpy()[ngram], len(captions))
         gaps = lengths_of(captions)[:, None] - np.arange(len(self.lengths))
         return FULL_SCORE / ORDERS * cosines * (length_penalty(gaps) @ self.lengths.numpy())
-
-    @cached_property
-    def _weights(self) -> Tensor:
-        return self.weights.float()
 
 
 def _find_ngrams(captions: Sequence[Words]) -> list[Counts]:

@@ -14,7 +14,8 @@ from captioning.device import best_device, gains_from_bf16
 from captioning.errors import ReelcapError
 from captioning.video.frames import Frames
 
-PROMPT = "Describe this video in one short sentence."
+# Asked for "one short sentence", it writes twenty words.
+PROMPT = "What is happening? Answer in under ten words."
 FRAMES, SIZE = 2, 512
 MOST_TOKENS = 40
 TEMPERATURE = 0.6
