@@ -23,6 +23,8 @@ MOST_NGRAMS = 2**15
 RIDGE = 1.0  # against looks of length 1
 STEERING = 0.5  # a word's probability is multiplied by its forecast over its average, to this power
 FLOOR = 0.005  # added to both, so that the noise in a rare word's forecast steers nothing
+REPEAT_FACTOR = 0.8  # for each phrase that a caption says again
+RAREST_ENDING = 0.04  # a word dangles if fewer of the clips that use it end a caption on it
 HASH_FACTOR = 0x5851F42D4C957F2D
 
 
@@ -72,6 +74,16 @@ class Forecast:
         return bias
 
     def scores(self, expected: Tensor, captions: Sequence[Words]) -> np.ndarray:
+        """CIDEr minds neither a repeated phrase nor a dangling word, and a weak decoder's beam is full of both."""
+        found, last = _find_ngrams(captions), np.array([caption[-1] for caption in captions])
+        repeats = sum(np.bincount(part.sentence, part.times - 1, len(captions)) for part in found[1:])
+        ending, anywhere = self.rarity.numpy()[
+            _places(np.stack([last * HASH_FACTOR + END, last]), self.ngrams.numpy())
+        ]
+        dangles = np.exp(anywhere - ending) < RAREST_ENDING
+        return self.ciders(expected, captions) * REPEAT_FACTOR**repeats * ~dangles
+
+    def ciders(self, expected: Tensor, captions: Sequence[Words]) -> np.ndarray:
         """Each caption's expected CIDEr."""
         caption, ngram, weight, times = _vectors(
             _find_ngrams(captions), self.ngrams.numpy(), self.rarity.numpy()
@@ -107,11 +119,18 @@ def _vectors(found: list[Counts], ngrams: np.ndarray, rarity: np.ndarray) -> lis
     """Sparse tf-idf vectors, of length 1 for each n: the caption, n-gram, weight and count of each entry."""
     entries = []
     for counts in found:
-        place = ngrams.searchsorted(counts.ngram)
-        known = ngrams.searchsorted(counts.ngram, side="right") > place
-        weight, norm = weigh(counts, rarity[np.where(known, place, -1)])
-        entries.append([column[known] for column in (counts.sentence, place, weight / norm, counts.times)])
+        place = _places(counts.ngram, ngrams)
+        weight, norm = weigh(counts, rarity[place])
+        entries.append(
+            [column[place >= 0] for column in (counts.sentence, place, weight / norm, counts.times)]
+        )
     return [np.concatenate(column) for column in zip(*entries, strict=True)]
+
+
+def _places(hashes: np.ndarray, ngrams: np.ndarray) -> np.ndarray:
+    """-1 for those that are not among `ngrams`."""
+    place = ngrams.searchsorted(hashes)
+    return np.where(ngrams.searchsorted(hashes, side="right") > place, place, -1)
 
 
 def _ridge(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

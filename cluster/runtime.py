@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import socket
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.pool import ThreadPool
@@ -59,6 +60,10 @@ class Cluster:
         if not _ray_is_running():
             self._connect()
         self.started = True
+        with contextlib.suppress(ValueError):  # off the main thread
+            # Schedulers stop a job this way. It then ends as on Ctrl-C, where Ray's handler prints a stack.
+            rays = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            self._cleanup.callback(signal.signal, signal.SIGTERM, rays or signal.SIG_DFL)
         if not any(node.cpus for node in possible_nodes()):
             raise ReelcapError(
                 f"no node of the cluster has a CPU to work on; add one, or say in {SCALING_VARIABLE} "

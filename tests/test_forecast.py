@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from captioning.consensus import rank_by_consensus
-from captioning.forecast import FEWEST_CLIPS, RIDGE, Forecast
+from captioning.forecast import FEWEST_CLIPS, REPEAT_FACTOR, RIDGE, Forecast
 from captioning.looks import Scale
 from captioning.metrics.cider import Cider
 from captioning.search import Hypothesis
@@ -53,7 +53,7 @@ def test_scores_are_those_of_kernel_ridge_regression_written_literally():
         for candidate in candidates
     ]
     forecast = Forecast.fit(captions, looks[:-1])
-    assert forecast.scores(forecast.expect(looks[-1][None, None]), candidates) == pytest.approx(
+    assert forecast.ciders(forecast.expect(looks[-1][None, None]), candidates) == pytest.approx(
         literal, rel=2e-3
     )
 
@@ -81,3 +81,13 @@ def test_no_phrase_of_only_a_few_clips_is_kept():
 def test_a_model_that_is_sure_outvotes_the_forecast(probability, winner):
     beam = [Hypothesis([4, 5], math.log(probability)), Hypothesis([4, 6], math.log(0.005))]
     assert rank_by_consensus(beam, [], torch.ones(7), np.array([1.0, 3.0]))[0].words == winner
+
+
+def test_a_dangling_word_and_a_repeated_phrase_lose():
+    a, man, sees, dog = 4, 5, 6, 7
+    captions = [[[a, man, sees, a, dog]], [[a, dog, sees, a, man]], [[a, dog]]] * 20
+    forecast = Forecast.fit(captions, torch.eye(3).repeat(20, 1))
+    expected = forecast.expect(torch.eye(3)[:1, None])
+    candidates = [[a, man, sees, a, dog], [a, man, sees, a], [a, man, sees, a, man]]
+    shares = forecast.scores(expected, candidates) / forecast.ciders(expected, candidates)
+    assert shares == pytest.approx([1, 0, REPEAT_FACTOR])

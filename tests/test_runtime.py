@@ -59,3 +59,22 @@ def test_embedded_ray_keeps_to_itself(tmp_path):
     assert not (home / ".ray").exists()
     assert crash.startswith("Ray gave up")
     assert done.err == ""
+
+
+TERMINATED = """
+import os, signal, time
+from cluster.runtime import Cluster
+
+try:
+    with Cluster() as cluster:
+        cluster.start()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+except KeyboardInterrupt:
+    print("as on Ctrl-C")
+"""
+
+
+def test_sigterm_ends_a_command_as_ctrl_c_does():
+    done = Command(TERMINATED, program=(sys.executable, "-P", "-c"), variables={"RAY_ADDRESS": ""}).end()
+    assert (done.out, done.err) == ("as on Ctrl-C\n", "")

@@ -88,8 +88,12 @@ def test_a_words_saliency_peaks_on_its_object(seed, tmp_path):
     assert sum(hits) >= 0.8 * len(hits)
 
 
-@pytest.mark.parametrize("backbone", ["tiny", pytest.param("inception-v3", marks=pytest.mark.slow)])
-def test_att_bil_sl_tells_a_clip_from_its_reverse(backbone, tiny_settings, tmp_path):
+@pytest.mark.parametrize(
+    ("backbone", "forecast"),
+    [("tiny", False), ("tiny", True), pytest.param("inception-v3", False, marks=pytest.mark.slow)],
+)
+def test_att_bil_sl_tells_a_clip_from_its_reverse(backbone, forecast, tiny_settings, tmp_path):
+    """The forecast sees no motion, so it must not outvote a model that does."""
     chance, rows = random.Random(0), []
     for number in range(70):
         split = "train" if number < 40 else "val" if number < 50 else "test"
@@ -105,6 +109,7 @@ def test_att_bil_sl_tells_a_clip_from_its_reverse(backbone, tiny_settings, tmp_p
     settings = [
         *chosen,
         "features.frames=4",
+        f"search.forecast={forecast}",
         "model={channels: 32, hidden: 32}",
         "train={min_epoch_steps: 100, epochs: 6, patience: 6, batch_captions: 32}",
     ]

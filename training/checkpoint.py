@@ -24,6 +24,11 @@ class Epoch:
     seconds: float
     self_critical: bool = False
 
+    @property
+    def reward(self) -> float:
+        """Of a self-critical epoch, on the scale of printed CIDEr."""
+        return -100 * self.loss
+
 
 def best_epoch(history: list[Epoch]) -> Epoch:
     """The latest of the best, so the last where there is no validation."""

@@ -11,7 +11,7 @@ def write_curves(folder: str, epoch: Epoch) -> None:
     """One TensorBoard file an epoch: S3 cannot append, and an epoch that is done again replaces its own."""
     with tempfile.TemporaryDirectory(prefix="reelcap-") as scratch:
         with SummaryWriter(scratch) as writer:
-            name, value = ("reward", -100 * epoch.loss) if epoch.self_critical else ("loss", epoch.loss)
+            name, value = ("reward", epoch.reward) if epoch.self_critical else ("loss", epoch.loss)
             writer.add_scalar(f"train/{name}", value, epoch.number)
             if epoch.val_cider is not None:
                 writer.add_scalar("val/cider", epoch.val_cider, epoch.number)

@@ -41,7 +41,5 @@ def watch_training() -> Iterator[Callable[[News], None]]:
 
 def _summary(epoch: Epoch) -> str:
     score = "" if epoch.val_cider is None else f", validation CIDEr {epoch.val_cider:.1f}"
-    progress = (
-        f"self-critical reward {-100 * epoch.loss:.1f}" if epoch.self_critical else f"loss {epoch.loss:.2f}"
-    )
+    progress = f"self-critical reward {epoch.reward:.1f}" if epoch.self_critical else f"loss {epoch.loss:.2f}"
     return f"Epoch {epoch.number}: {progress}{score}"

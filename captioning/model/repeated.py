@@ -38,9 +38,15 @@ class _AllSteps(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _: None) -> tuple[Tensor, None]:
-        inputs, grads = map(torch.cat, zip(*ctx.uses, strict=True))
+        (inputs, grads), *others = ctx.uses
+        # With more rows than outputs, joining the steps would copy more than adding their gradients does.
+        if len(grads) < grads.shape[1]:
+            (inputs, grads), others = map(torch.cat, zip(*ctx.uses, strict=True)), []
+        total = grads.T @ inputs
+        for inputs, grads in others:
+            total.addmm_(grads.T, inputs)
         ctx.uses.clear()
-        return grads.T @ inputs, None
+        return total, None
 
 
 class _OneStep(torch.autograd.Function):

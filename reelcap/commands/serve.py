@@ -1,4 +1,3 @@
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -28,8 +27,6 @@ def serve(
         suppress(KeyboardInterrupt),
         running_server(model, host, port, settings, address) as (url, thread),
     ):
-        with suppress(ValueError):  # off the main thread
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's handler prints a stack
         say(f"Serving on {url}\nOpen it in a browser, or run: curl -F video=@clip.mp4 {url}/v1/captions")
         # An interrupted join() takes the thread for ended, and open requests would not be waited for.
         while thread.is_alive():
