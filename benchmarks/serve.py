@@ -18,11 +18,11 @@ from benchmarks.timing import rate
 from captioning.device import gains_from_bf16
 from captioning.model_folder import read_manifest
 from captioning.video.frames import sample_frames
+from captioning.vlm import PROMPT
 from cluster.library import FileCaptioner
 from reelcap.commands.serve import running_server
 
 BASELINE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-PROMPT = "Describe this video in one short sentence."
 CLIPS = 3
 REQUESTS = 60
 CLIENTS_A_CORE = 3

@@ -10,7 +10,7 @@ from captioning.describer import Describer
 from captioning.features.extractor import Backbone
 from captioning.features.streams import join
 from captioning.model_folder import Manifest, read_model
-from captioning.search import SearchConfig
+from captioning.search import NO_VOTERS, SearchConfig
 from captioning.video.frames import Frames, sample_frames
 from captioning.video.isolated import IsolatedDecoder
 from captioning.video.limits import DEFAULT_LIMITS, Limits, VideoError
@@ -50,7 +50,7 @@ class Captioner(FrameCaptioner):
 
     def caption(self, video: storage.Location, search: SearchConfig | None = None) -> str:
         """The model's own consensus settings hold unless `search` sets them."""
-        own = self.describer.search.model_dump(include={"samples", "neighbours", "forecast"})
+        own = self.describer.search.model_dump(include=set(NO_VOTERS))
         search = search and SearchConfig(**own | search.model_dump(exclude_unset=True))
         return self.describer.describe([self.features(video)], search)[0][0].text
 

@@ -19,7 +19,7 @@ from captioning.vocabulary import END, PAD
 
 Words = Sequence[int]
 
-# The probability that the whole beam holds. On open-domain video it is about 0.01.
+# A beam that holds this probability has as much say as the forecast. On open-domain video one holds about 0.01.
 HALF_SURE = 0.2
 NOTICE = "This model holds training captions and features. Whoever gets its folder can read them."
 
@@ -33,18 +33,18 @@ class Memory:
     captions: Tensor | None = None  # [clips, captions, words], padded
 
     @classmethod
-    def of(cls, captions: Sequence[Sequence[Words]], words: int, looks: Tensor | None = None) -> "Memory":
-        """With the clips' `looks`, it keeps the clips themselves too."""
+    def of(cls, captions: Sequence[Sequence[Words]], words: int) -> "Memory":
         clips = Counter(word for own in captions for word in {END}.union(*own))
         rarity = (len(captions) / torch.tensor([max(clips[word], 1) for word in range(words)])).log()
-        if looks is None:
-            return cls(rarity)
+        return cls(rarity)
+
+    def with_clips(self, captions: Sequence[Sequence[Words]], looks: Tensor) -> "Memory":
         longest = max(len(caption) for own in captions for caption in own)
         table = np.full((len(captions), MOST_CAPTIONS_A_CLIP, longest), PAD, np.int32)
         for row, own in zip(table, captions, strict=True):
             for cells, caption in zip(row, own, strict=False):
                 cells[: len(caption)] = caption
-        return cls(rarity, looks.half(), torch.from_numpy(table))
+        return Memory(self.rarity, looks.half(), torch.from_numpy(table))
 
     def nearest_captions(self, clip: Tensor, count: int) -> list[list[int]]:
         assert self.captions is not None

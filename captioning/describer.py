@@ -58,7 +58,7 @@ class Describer:
         }
         for name, part in learnt.items():
             if getattr(search, name) and part is None:
-                raise ReelcapError(f"this model was not trained for search.{name}; set that to 0")
+                raise ReelcapError(f"this model was not trained for search.{name}; turn that off")
         assert self.memory is not None
         beams, forecast_scores = self._search(clips, video, search)
         voters: list[Iterable[list[list[int]]]] = []

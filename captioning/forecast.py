@@ -20,11 +20,12 @@ from captioning.vocabulary import END, PAD
 
 FEWEST_CLIPS = 4  # of an n-gram; rarer ones add nothing, and would tell of single clips
 MOST_NGRAMS = 2**15
+CLIPS_A_DIRECTION, MOST_DIRECTIONS = 2, 1024
 RIDGE = 1.0  # against looks of length 1
 STEERING = 0.5  # a word's probability is multiplied by its forecast over its average, to this power
 FLOOR = 0.005  # added to both, so that the noise in a rare word's forecast steers nothing
 REPEAT_FACTOR = 0.8  # for each phrase that a caption says again
-RAREST_ENDING = 0.04  # a word dangles if fewer of the clips that use it end a caption on it
+RAREST_ENDING = 0.04  # of the clips that use a word; an ending too rare to be kept counts as one clip
 HASH_FACTOR = 0x5851F42D4C957F2D
 
 
@@ -32,10 +33,11 @@ HASH_FACTOR = 0x5851F42D4C957F2D
 class Forecast:
     mean: Tensor  # [channels], of the looks
     spread: Tensor
+    basis: Tensor  # [channels, directions]
     ngrams: Tensor  # [n-grams]: sorted hashes
     rarity: Tensor  # [n-grams + 1]: their idf, and that of any other
     average: Tensor  # [n-grams]: the forecast for an average clip
-    weights: Tensor  # [n-grams, channels]
+    weights: Tensor  # [n-grams, directions]
     lengths: Tensor  # the share of captions that have each length
 
     @classmethod
@@ -54,16 +56,25 @@ class Forecast:
             check_invariants=False,
         ).coalesce()
         scale = Scale.of(looks)
-        weights, average = _ridge(scale.directions(looks), targets)
+        inputs = scale.directions(looks)
+        inputs -= inputs.mean(0)
+        basis = _main_directions(inputs)
+        weights, average = _ridge(inputs @ basis, targets)
         lengths = np.bincount(lengths_of(captions)) / len(captions)
         return cls(
-            *scale, torch.tensor(ngrams), torch.tensor(rarity), average, weights.half(), torch.tensor(lengths)
+            *scale,
+            basis,
+            torch.tensor(ngrams),
+            torch.tensor(rarity),
+            average,
+            weights.half(),
+            torch.tensor(lengths),
         )
 
     def expect(self, clip: Tensor) -> Tensor:
         """[n-grams]: the mean vector of the captions that people would write."""
         direction = Scale(self.mean, self.spread).direction_of(clip)
-        return (self.average + self.weights @ direction.half()).clamp_(min=0)
+        return (self.average + self.weights @ (direction @ self.basis).half()).clamp_(min=0)
 
     def word_bias(self, expected: Tensor, words: int) -> Tensor:
         """[words], to add to the decoder's log-probabilities."""
@@ -133,8 +144,15 @@ def _places(hashes: np.ndarray, ngrams: np.ndarray) -> np.ndarray:
     return np.where(ngrams.searchsorted(hashes, side="right") > place, place, -1)
 
 
+def _main_directions(inputs: Tensor) -> Tensor:
+    """[channels, directions]. Fewer than the clips, so that no clip's look or captions can be solved for."""
+    count = min(len(inputs) // CLIPS_A_DIRECTION, inputs.shape[1], MOST_DIRECTIONS)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return torch.svd_lowrank(inputs, count, niter=4)[2].contiguous()
+
+
 def _ridge(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights [targets, channels] and the targets' means, from inputs [clips, channels] of mean near 0."""
-    centred = inputs - inputs.mean(0)
-    shares = torch.linalg.solve(centred.T @ centred + RIDGE * torch.eye(inputs.shape[1]), centred.T)
+    """Weights [targets, directions] and the targets' means, from inputs [clips, directions] of mean 0."""
+    shares = torch.linalg.solve(inputs.T @ inputs + RIDGE * torch.eye(inputs.shape[1]), inputs.T)
     return targets @ shares.T.contiguous(), (targets @ torch.ones(len(inputs), 1))[:, 0] / len(inputs)

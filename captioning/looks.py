@@ -10,8 +10,9 @@ from torch import Tensor
 MOST_CLIPS, MOST_CAPTIONS_A_CLIP = 20_000, 20  # bounds on the time, and on the size of a model folder
 
 
-def spread_over(clips: int) -> range:
-    return range(0, clips, -(-clips // MOST_CLIPS))
+def spread_over(clips: int) -> list[int]:
+    kept = min(clips, MOST_CLIPS)
+    return [index * clips // kept for index in range(kept)]
 
 
 def looks_of(clips: Iterable[Tensor]) -> Tensor:
@@ -28,6 +29,11 @@ def _mean(clip: Tensor) -> Tensor:
     return clip.float().mean((0, 1))
 
 
+def floored_spread(variance: Tensor) -> Tensor:
+    """The floor keeps a channel that is all but constant in training from blowing up on a new video."""
+    return (variance + 0.01 * variance.mean() + 1e-12).sqrt()
+
+
 class Scale(NamedTuple):
     """Of the training clips' looks."""
 
@@ -37,7 +43,7 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, looks: Tensor) -> "Scale":
         variance, mean = torch.var_mean(looks.float(), 0, correction=0)
-        return cls(mean, (variance + 0.01 * variance.mean() + 1e-12).sqrt())
+        return cls(mean, floored_spread(variance))
 
     def directions(self, looks: Tensor) -> Tensor:
         return F.normalize((looks - self.mean) / self.spread, dim=-1)

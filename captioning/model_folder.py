@@ -78,7 +78,7 @@ def write_model(
     tensors = {name: tensor.cpu() for name, tensor in describer.model.state_dict().items()}
     if memory := describer.memory:
         tensors |= _named("memory/", memory if describer.search.neighbours else Memory(memory.rarity))
-    if describer.forecast:
+    if describer.forecast and describer.search.forecast:
         tensors |= _named("forecast/", describer.forecast)
     weights = save(tensors)
     manifest = Manifest(

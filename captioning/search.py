@@ -8,12 +8,14 @@ from torch import Tensor
 
 from captioning.model.attended import Video
 from captioning.model.network import CaptionModel
+from captioning.model.output import ANY_RARE_WORD
 from captioning.model.rows import Rows, Step
 from captioning.settings import Settings
 from captioning.vocabulary import END, PAD, START, UNKNOWN
 
 MAX_BEAM_WIDTH = 256
 NO_WORDS = [PAD, START, UNKNOWN]
+NO_VOTERS = {"samples": 0, "neighbours": 0, "forecast": False}
 
 
 class SearchConfig(Settings):
@@ -27,10 +29,10 @@ class SearchConfig(Settings):
 
     @property
     def has_voters(self) -> bool:
-        return self.beam_width > 1 and bool(self.samples or self.neighbours or self.forecast)
+        return self.beam_width > 1 and any(getattr(self, voter) for voter in NO_VOTERS)
 
     def without_voters(self) -> "SearchConfig":
-        return self.model_copy(update={"samples": 0, "neighbours": 0, "forecast": False})
+        return self.model_copy(update=NO_VOTERS)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def beam_search(
         state, _ = model.step(video, state, step)
         scores = model.output(state.hidden)
         if word_bias is not None:
-            scores[:, PAD] = -torch.inf  # it may stand for the rare words, which would then count twice
+            scores[:, ANY_RARE_WORD] = -torch.inf  # or the rare words would count twice
             scores = scores.add_(step.rows.of_clips(word_bias)).log_softmax(1)
         scores, words = mask_words(scores, position, max_words).topk(min(width, scores.shape[1]))
         by_clip = step.rows.spread(totals[:, None] + scores, -torch.inf).flatten(1)

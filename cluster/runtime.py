@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import os
-import socket
 import signal
+import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.pool import ThreadPool

@@ -51,7 +51,8 @@ def test_juries_count_alike_whatever_their_size():
 
 def test_memory_knows_each_words_rarity_and_the_nearest_clips():
     clips = torch.eye(3)[:, None, None]
-    memory = Memory.of([[[4, 5], [4]], [[4, 6, 6]], [[4]]], 7, torch.eye(3))
+    captions = [[[4, 5], [4]], [[4, 6, 6]], [[4]]]
+    memory = Memory.of(captions, 7).with_clips(captions, torch.eye(3))
     assert memory.rarity[4:].tolist() == pytest.approx([0, math.log(3), math.log(3)])
     assert memory.nearest_captions(clips[0] + 0.3 * clips[1], 2) == [[4, 5], [4], [4, 6, 6]]
 

@@ -91,3 +91,11 @@ def test_a_dangling_word_and_a_repeated_phrase_lose():
     candidates = [[a, man, sees, a, dog], [a, man, sees, a], [a, man, sees, a, man]]
     shares = forecast.scores(expected, candidates) / forecast.ciders(expected, candidates)
     assert shares == pytest.approx([1, 0, REPEAT_FACTOR])
+
+
+def test_no_training_clip_can_be_solved_for():
+    looks = torch.randn(40, 5000, generator=torch.Generator().manual_seed(0))
+    forecast = Forecast.fit([[[4 + clip % 7, 11 + clip % 5]] for clip in range(40)], looks)
+    known = Scale(forecast.mean, forecast.spread).directions(looks)
+    assert forecast.weights.shape[1] == 20
+    assert (known @ forecast.basis).norm(dim=1).max() < 0.95

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from captioning.describer import Describer
 from captioning.device import best_device
 from captioning.errors import ReelcapError
+from captioning.looks import floored_spread
 from captioning.metrics.scores import clip_ciders
 from captioning.model.config import FeatureShape
 from captioning.model.network import CaptionModel
@@ -127,8 +128,7 @@ def _measure_features(model: CaptionModel, data: TrainingData) -> None:
     mean, square = torch.stack([torch.stack([clip.mean(0), clip.square().mean(0)]) for clip in clips]).mean(0)
     variance = (square - mean.square()).clamp(min=0)
     model.feature_mean.copy_(mean)
-    # The floor keeps a channel that is all but constant in training from blowing up on a new video.
-    model.feature_std.copy_((variance + 0.01 * variance.mean() + 1e-12).sqrt())
+    model.feature_std.copy_(floored_spread(variance))
 
 
 def _validate(describer: Describer, data: TrainingData, rank: int, workers: int) -> float | None:

@@ -9,10 +9,13 @@ from training.batches import TrainingData
 
 
 def learn_voters(search: SearchConfig, data: TrainingData) -> tuple[Memory, Forecast | None]:
-    keys, captions = zip(*(data.train[clip] for clip in spread_over(len(data.train))), strict=True)
+    memory = Memory.of([example.captions for example in data.train], len(data.vocabulary))
     if not (search.neighbours or search.forecast):
-        return Memory.of(captions, len(data.vocabulary)), None
+        return memory, None
+    keys, captions = zip(*(data.train[clip] for clip in spread_over(len(data.train))), strict=True)
     batches = (keys[start : start + REQUESTS_AT_ONCE] for start in range(0, len(keys), REQUESTS_AT_ONCE))
     looks = looks_of(clip for batch in batches for clip in data.features.read_many(batch))
-    memory = Memory.of(captions, len(data.vocabulary), looks if search.neighbours else None)
-    return memory, Forecast.fit(captions, looks) if search.forecast else None
+    return (
+        memory.with_clips(captions, looks) if search.neighbours else memory,
+        Forecast.fit(captions, looks) if search.forecast else None,
+    )

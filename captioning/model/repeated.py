@@ -1,4 +1,4 @@
-"""A linear layer that every time step calls, with one weight-gradient product for all the steps.
+"""A linear layer that every time step calls, with one weight gradient for all the steps.
 
 Step by step, each would write and add a gradient as large as the weights, for a handful of rows.
 """
