@@ -63,5 +63,6 @@ def report(kind: str, what: str, names: Collection[str], fatal: bool = False) ->
     """One problem for all the names, or none where there are no names."""
     if not names:
         return []
-    shown = ", ".join(islice(names, NAMES_SHOWN)) + (", ..." if len(names) > NAMES_SHOWN else "")
+    distinct = dict.fromkeys(names)
+    shown = ", ".join(islice(distinct, NAMES_SHOWN)) + (", ..." if len(distinct) > NAMES_SHOWN else "")
     return [Problem(kind, " ".join(f"{what} ({len(names):,}): {shown}".split()), fatal)]
