@@ -1,4 +1,4 @@
 # The strongest recipe.
 preset: fast
-features: {backbones: [siglip2-b16-160, clip-b32]}
+features: {backbones: [siglip2-b16, clip-b32]}
 model: {feature_dropout: 0.5}
