@@ -49,7 +49,7 @@ class Forecast:
         caption, ngram, weight, _ = _vectors(found, ngrams, rarity)
         clip = clip_of[caption]
         targets = torch.sparse_coo_tensor(
-            np.stack([ngram, clip]),
+            torch.from_numpy(np.stack([ngram, clip])),
             weight / sizes[clip],
             (len(ngrams), len(sizes)),
             dtype=torch.float32,
