@@ -50,12 +50,11 @@ class FileCaptioner:
     """Each thread takes a file. They decode side by side, and take turns with the model."""
 
     def __init__(self, model: str, identity: str, segments: bool, threads: int) -> None:
-        self.segments, self.threads = segments, ThreadPoolExecutor(threads)
-        self.decoders, self.turn = DecoderPool(threads), threading.Lock()
-        self.threads.submit(self.decoders.start_one)  # while the model loads
         self.captioner = Vlm() if model == VLM else Captioner.load(model)
         if isinstance(self.captioner, Captioner) and self.captioner.manifest.identity != identity:
             raise ReelcapError(f"the model in {model} changed during the run; caption with a copy of it")
+        self.segments, self.threads = segments, ThreadPoolExecutor(threads)
+        self.decoders, self.turn = DecoderPool(threads), threading.Lock()
 
     def caption(self, locations: Sequence[str]) -> Results:
         try:

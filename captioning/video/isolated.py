@@ -45,13 +45,6 @@ class IsolatedDecoder:
         """Any other call on this decoder ends a scan that is still open."""
         return self._results(scan, path, samplings, limits)
 
-    def start(self) -> "_Child":
-        """Decoding does this when it has to."""
-        if not self._child or self._child.busy or self._child.process.poll() is not None:
-            self.close()
-            self._child = _Child()
-        return self._child
-
     def close(self) -> None:
         if self._child:
             self._child.stop()
@@ -63,7 +56,10 @@ class IsolatedDecoder:
         self.close()
 
     def _results(self, function: Callable[..., object], path: str, *arguments: object) -> Iterator[Any]:
-        child = self.start()
+        if not self._child or self._child.busy or self._child.process.poll() is not None:
+            self.close()
+            self._child = _Child()
+        child = self._child
         child.busy = True
         try:
             child.connection.send((function, os.path.abspath(path), arguments))

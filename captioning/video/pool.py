@@ -23,10 +23,6 @@ class DecoderPool:
         finally:
             self._idle.append(decoder)
 
-    def start_one(self) -> None:
-        with self.lend() as decoder:
-            decoder.start()
-
     def close(self) -> None:
         for decoder in self._all:
             decoder.close()
