@@ -15,7 +15,7 @@ from torch import Tensor
 from captioning.consensus import Words
 from captioning.looks import MOST_CAPTIONS_A_CLIP, Scale
 from captioning.metrics.cider import FULL_SCORE, length_penalty, weigh
-from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, lengths_of
+from captioning.metrics.ngrams import ORDERS, Counts, NgramIndex, lengths_of, places_among
 from captioning.vocabulary import END, PAD
 
 FEWEST_CLIPS = 4  # of an n-gram; rarer ones add nothing, and would tell of single clips
@@ -89,7 +89,7 @@ class Forecast:
         found, last = _find_ngrams(captions), np.array([caption[-1] for caption in captions])
         repeats = sum(np.bincount(part.sentence, part.times - 1, len(captions)) for part in found[1:])
         ending, anywhere = self.rarity.numpy()[
-            _places(np.stack([last * HASH_FACTOR + END, last]), self.ngrams.numpy())
+            places_among(np.stack([last * HASH_FACTOR + END, last]), self.ngrams.numpy())
         ]
         dangles = np.exp(anywhere - ending) < RAREST_ENDING
         return self.ciders(expected, captions) * REPEAT_FACTOR**repeats * ~dangles
@@ -130,18 +130,12 @@ def _vectors(found: list[Counts], ngrams: np.ndarray, rarity: np.ndarray) -> lis
     """Sparse tf-idf vectors, of length 1 for each n: the caption, n-gram, weight and count of each entry."""
     entries = []
     for counts in found:
-        place = _places(counts.ngram, ngrams)
+        place = places_among(counts.ngram, ngrams)
         weight, norm = weigh(counts, rarity[place])
         entries.append(
             [column[place >= 0] for column in (counts.sentence, place, weight / norm, counts.times)]
         )
     return [np.concatenate(column) for column in zip(*entries, strict=True)]
-
-
-def _places(hashes: np.ndarray, ngrams: np.ndarray) -> np.ndarray:
-    """-1 for those that are not among `ngrams`."""
-    place = ngrams.searchsorted(hashes)
-    return np.where(ngrams.searchsorted(hashes, side="right") > place, place, -1)
 
 
 def _main_directions(inputs: Tensor) -> Tensor:

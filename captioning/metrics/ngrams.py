@@ -47,6 +47,12 @@ def equal_pairs(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, 
     return rows, np.arange(len(rows)) + (first + found - found.cumsum())[rows]
 
 
+def places_among(keys: np.ndarray, sorted_keys: np.ndarray) -> np.ndarray:
+    """-1 for the keys that are not there."""
+    place = sorted_keys.searchsorted(keys)
+    return np.where(sorted_keys.searchsorted(keys, side="right") > place, place, -1)
+
+
 class NgramIndex:
     def __init__(self, references: Sequence[Sequence[Tokens]]) -> None:
         captions = list(chain.from_iterable(references))
@@ -103,6 +109,5 @@ class NgramIndex:
         if order == len(self._known_keys):  # the references come first
             self._known_keys.append(distinct)
         known = self._known_keys[order]
-        place = known.searchsorted(distinct)
-        found = known.searchsorted(distinct, side="right") > place
-        return np.where(found, place, len(known) + np.arange(len(distinct)))[inverse]
+        place = places_among(distinct, known)
+        return np.where(place >= 0, place, len(known) + np.arange(len(distinct)))[inverse]
