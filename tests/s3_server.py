@@ -12,6 +12,7 @@ from unittest import mock
 import s3fs
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
+from werkzeug.wrappers import Response
 
 from captioning import storage
 from captioning.s3 import S3
@@ -41,8 +42,10 @@ class S3Server:
         request = Request(key and key[1], environ["REQUEST_METHOD"], environ["PATH_INFO"])
         if refusal := self.spring_traps(request) or self.refusal(request):
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-            respond(f"{refusal[0]} Error", [("Content-Type", "application/xml")])
-            return [f"<Error><Code>{refusal[1]}</Code><Message>{refusal[1]}</Message></Error>".encode()]
+            status, code = refusal
+            body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+            # A Response leaves out the body for HEAD, as S3 does. Clients take one there for a broken answer.
+            return Response(body, status, mimetype="application/xml")(environ, respond)
         with self.lock:
             self.log.append(request)
             return list(self.moto(environ, respond))
