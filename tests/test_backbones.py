@@ -1,9 +1,13 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save_file, save_model
 
 from captioning.backbones.int8 import Int8Linear, has_int8_kernels
 from captioning.backbones.networks import CLIP, SIGLIP, SMALL_SIGLIP, TIMM_NAMES, build_network
@@ -13,6 +17,8 @@ from captioning.features.extractor import Backbone, resolve_streams
 from captioning.features.streams import FeatureConfig, join
 from captioning.video.frames import Frames, sample_frames
 
+TIMM_CLIP = "vit_base_patch32_clip_quickgelu_224.openai"
+
 
 def reference_output(network, pixels):
     settings = timm.data.resolve_model_data_config(network)
@@ -21,18 +27,19 @@ def reference_output(network, pixels):
 
 
 @torch.no_grad()
-def test_clip_gives_timms_embedding_from_the_published_weights():
+def test_clip_gives_timms_embedding_from_the_published_weights_and_from_timms(tmp_path):
     source = {
         "hf_hub_id": "timm/vit_base_patch32_clip_224.openai",
         "hf_hub_filename": "open_clip_model.safetensors",
     }
     pixels = torch.rand(2, 1, 3, 224, 224)
-    expected = reference_output(
-        timm.create_model(TIMM_NAMES[CLIP], pretrained=True, pretrained_cfg_overlay=source), pixels
-    )
-    whole, regions = build_network(CLIP, find_weights(CLIP))(pixels)
-    torch.testing.assert_close(F.normalize(whole), F.normalize(expected), atol=1e-5, rtol=0)
-    assert regions.shape == (2, 512, 7, 7)
+    reference = timm.create_model(TIMM_CLIP, pretrained=True, pretrained_cfg_overlay=source)
+    expected = reference_output(reference, pixels)
+    save_model(reference, tmp_path / "timm.safetensors")
+    for file in (find_weights(CLIP), tmp_path / "timm.safetensors"):
+        whole, regions = build_network(CLIP, file)(pixels)
+        torch.testing.assert_close(F.normalize(whole), F.normalize(expected), atol=1e-5, rtol=0)
+        assert regions.shape == (2, 512, 7, 7)
 
 
 @torch.no_grad()
@@ -59,6 +66,20 @@ def test_siglip_gives_the_embedding_of_transformers_from_the_published_weights(r
         whole, regions = build_network(name, find_weights(name))(real_pixels(real_data, size))
         assert F.cosine_similarity(whole, expected).min() > least
         assert regions.shape[1:] == (768, size // 16, size // 16)
+
+
+def test_loading_a_default_model_imports_nothing_slow():
+    program = """
+import sys
+from captioning.backbones import networks, weights
+from reelcap.commands.caption import caption
+from captioning.model_folder import read_model
+read_model(sys.argv[1])
+networks.build_network("clip-b32", weights.find_weights("clip-b32"))
+print(sorted({"timm", "torchvision", "torch._dynamo", "sympy"} & set(sys.modules)))
+"""
+    model = Path(__file__).parent / "released/2/model"
+    assert subprocess.check_output([sys.executable, "-c", program, model], text=True) == "[]\n"
 
 
 def real_pixels(real_data, size):

@@ -5,6 +5,7 @@ pairs of products in 16 bits.
 """
 
 import functools
+from collections.abc import Container
 
 import torch
 from torch import Tensor, nn
@@ -78,8 +79,8 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, products, scales, out=products).view(*inputs.shape[:-1], -1)
 
 
-def round_linears(network: nn.Module) -> None:
+def round_linears(network: nn.Module, only: Container[str] | None = None) -> None:
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
-            if isinstance(layer, nn.Linear):
+            if isinstance(layer, nn.Linear) and (only is None or name in only):
                 setattr(parent, name, Int8Linear(layer))

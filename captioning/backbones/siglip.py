@@ -1,55 +1,75 @@
-"""SigLIP 2's image tower: timm's architecture, with the weights file that Google publishes."""
+"""SigLIP 2 base, from the weights file that Google publishes."""
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
 
-from captioning.backbones.image import ImageNetwork, Weights, as_map, unfilled
-from captioning.backbones.int8 import round_linears
+from captioning.backbones.transformer import (
+    DEPTH,
+    WIDTH,
+    Block,
+    Transformer,
+    Weights,
+    as_map,
+    replace_in_names,
+)
 
-# timm's name for each layer, and the published one.
-BLOCK_LAYERS = {
-    "norm1": "layer_norm1",
-    "attn.proj": "self_attn.out_proj",
-    "norm2": "layer_norm2",
-    "mlp.fc1": "mlp.fc1",
-    "mlp.fc2": "mlp.fc2",
+PATCH, EPSILON = 16, 1e-6
+PUBLISHED_TO_OURS = {
+    "encoder.layers": "blocks",
+    "self_attn.": "",
+    "attention.": "",
+    "mlp.": "",
+    "embeddings.": "",
+    "post_layernorm": "norm",
+    "final_layer_norm": "norm",
+    "layer_norm": "norm",
+    "layernorm": "norm2",
+    "in_proj_": "qkv.",
+    "out_proj": "proj",
 }
-OTHER_LAYERS = {
-    "patch_embed.proj": "embeddings.patch_embedding",
-    "norm": "post_layernorm",
-    "attn_pool.proj": "head.attention.out_proj",
-    "attn_pool.norm": "head.layernorm",
-    "attn_pool.mlp.fc1": "head.mlp.fc1",
-    "attn_pool.mlp.fc2": "head.mlp.fc2",
-}
 
 
-class SiglipNetwork(ImageNetwork):
-    def __init__(self, architecture: str, weights_file: str | None, size: int = 224) -> None:
-        super().__init__(architecture, weights_file, img_size=size, **unfilled(weights_file))
+class Siglip(Transformer):
+    def __init__(self, size: int = 224) -> None:
+        super().__init__(F.gelu, EPSILON)
         self.size = size
+        self.patch_embedding = nn.Conv2d(3, WIDTH, PATCH, PATCH)
+        self.places = nn.Parameter(torch.zeros(1, WIDTH, size // PATCH, size // PATCH))
+        self.head = _Pooling()
 
-    def rename(self, weights: Weights) -> Weights:
-        published = {name.removeprefix("vision_model."): tensor for name, tensor in weights.items()}
-        places = as_map(published["embeddings.position_embedding.weight"][None])
+    def rename(self, published: Weights) -> Weights:
+        weights = _tower(published, "vision_model.")
+        places = as_map(weights["position_embedding.weight"][None])
         # Picked, not blended: for a smaller picture, blended places drift twice as far from the full-size result.
-        places = F.interpolate(places, self.network.patch_embed.grid_size, mode="nearest-exact")
-        renamed = {
-            "pos_embed": places.flatten(2).mT.contiguous(),
-            "attn_pool.latent": published["head.probe"],
-        }
-        for kind in ("weight", "bias"):
-            renamed |= {f"{ours}.{kind}": published[f"{name}.{kind}"] for ours, name in OTHER_LAYERS.items()}
-            pooling, width = published[f"head.attention.in_proj_{kind}"], self.network.embed_dim
-            renamed |= {f"attn_pool.q.{kind}": pooling[:width], f"attn_pool.kv.{kind}": pooling[width:]}
-            for index in range(len(self.network.blocks)):
-                block, layer = f"blocks.{index}", f"encoder.layers.{index}"
-                for ours, name in BLOCK_LAYERS.items():
-                    renamed[f"{block}.{ours}.{kind}"] = published[f"{layer}.{name}.{kind}"]
-                renamed[f"{block}.attn.qkv.{kind}"] = torch.cat(
-                    [published[f"{layer}.self_attn.{part}_proj.{kind}"] for part in "qkv"]
-                )
-        return renamed
+        return weights | {"places": F.interpolate(places, self.places.shape[2:], mode="nearest-exact")}
 
-    def use_int8(self) -> None:
-        round_linears(self.network.blocks)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """RGB in 0..1, [n, 1, 3, size, size], to [n, channels] and [n, channels, height, width]."""
+        patches = self.patch_embedding(2 * pixels[:, 0] - 1) + self.places
+        hidden = self.norm(self.blocks(patches.flatten(2).mT.contiguous()))
+        return self.head(hidden), as_map(hidden)
+
+
+class _Pooling(Block):
+    """One learnt query attends to all patches."""
+
+    def __init__(self) -> None:
+        super().__init__(F.gelu, EPSILON)
+        del self.norm1
+        self.probe = nn.Parameter(torch.zeros(1, 1, WIDTH))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        probe = self.probe.expand(len(hidden), -1, -1)
+        layers = zip((probe, hidden, hidden), self.qkv.weight.chunk(3), self.qkv.bias.chunk(3), strict=True)
+        return self.mix(torch.zeros_like(probe), *(F.linear(*layer) for layer in layers))[:, 0]
+
+
+def _tower(published: Weights, prefix: str) -> Weights:
+    own = {name.removeprefix(prefix): tensor for name, tensor in published.items() if name.startswith(prefix)}
+    weights = replace_in_names(own or published, PUBLISHED_TO_OURS)
+    for block in range(DEPTH):
+        for kind in ("weight", "bias"):
+            parts = [weights[f"blocks.{block}.{part}_proj.{kind}"] for part in "qkv"]
+            weights[f"blocks.{block}.qkv.{kind}"] = torch.cat(parts)
+    return weights

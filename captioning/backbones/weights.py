@@ -4,13 +4,19 @@ import os
 from contextlib import suppress
 
 import huggingface_hub
-import timm
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from captioning import storage
-from captioning.backbones.networks import CLIP, POOLED_NETWORKS, SIGLIP, SMALL_SIGLIP, timm_name
+from captioning.backbones.networks import (
+    CLIP,
+    POOLED_NETWORKS,
+    SIGLIP,
+    SMALL_SIGLIP,
+    pooled_network,
+    timm_name,
+)
 from captioning.errors import ReelcapError
 
 STAGED_FOLDER_VARIABLE = "REELCAP_WEIGHTS"
@@ -100,9 +106,11 @@ def _file_name(backbone: str) -> str:
 def _download(backbone: str) -> str:
     try:
         if backbone in POOLED_NETWORKS:
-            return _from_url(backbone, POOLED_NETWORKS[backbone].url)
+            return _from_url(backbone, pooled_network(backbone).url)
         if backbone in HUB_FILES:
             return _from_hub(*HUB_FILES[backbone])
+        import timm
+
         published = timm.get_pretrained_cfg(timm_name(backbone))
         if published is not None and published.hf_hub_id:
             stem = os.path.splitext(published.hf_hub_filename or "model")[0]

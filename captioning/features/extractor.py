@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from captioning import storage
-from captioning.backbones.image import ImageNetwork
 from captioning.backbones.int8 import gains_from_int8
 from captioning.backbones.networks import POOLED_NETWORKS, build_network
+from captioning.backbones.transformer import Transformer
 from captioning.backbones.weights import find_weights
 from captioning.device import best_device, mixed_precision
 from captioning.errors import ReelcapError
@@ -44,7 +44,7 @@ class Backbone:
     def __init__(self, stream: Stream, weights_file: str | None, device: torch.device) -> None:
         self.stream, self.device = stream, device
         self.network = build_network(stream.backbone, weights_file).to(device)
-        if isinstance(self.network, ImageNetwork) and gains_from_int8(device):
+        if isinstance(self.network, Transformer) and gains_from_int8(device):
             self.network.use_int8()
         for weight in self.network.parameters():
             if weight.ndim == 4:

@@ -60,7 +60,9 @@ class CaptionModel(nn.Module):
         self.attentions = nn.ModuleDict(
             {name: attention_class(name)(channels, config) for name in config.attentions}
         )
-        self.words = nn.Embedding(vocabulary_size, config.embedding)
+        words = torch.empty(vocabulary_size, config.embedding)
+        # On the meta device, where a model is built to be loaded, drawing them would import PyTorch's compiler.
+        self.words = nn.Embedding.from_pretrained(words if words.is_meta else words.normal_(), freeze=False)
         self.gates = nn.Linear(channels + config.embedding + config.hidden, 4 * config.hidden)
         self.dropout = nn.Dropout(config.dropout)
         self.output = Output(config.hidden, vocabulary_size, config.common_words)
