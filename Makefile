@@ -15,7 +15,7 @@ demo: install
 
 # Apart from the tests, so that those can then run with no network.
 test-weights: install
-	$(BIN)/python -c "from captioning.backbones.weights import find_weights as find; find('clip-b32'); find('inception-v3')"
+	$(BIN)/python -c "from captioning.backbones.weights import find_tokenizer, find_weights as find; find('clip-b32'); find_tokenizer('clip-b32'); find('inception-v3')"
 
 test: test-weights
 	$(BIN)/pytest -m 'not slow'

@@ -21,6 +21,7 @@ Words = Sequence[int]
 
 # A beam that holds this probability has as much say as the forecast. On open-domain video one holds about 0.01.
 HALF_SURE = 0.2
+CIDER_A_NAT = 0.01  # of a caption's log-probability: the forecast's errors favour unlikely captions
 NOTICE = "This model holds training captions and features. Whoever gets its folder can read them."
 
 
@@ -71,10 +72,11 @@ def rank_by_consensus(
     scores = np.zeros(len(beam))
     if forecast_scores is not None:
         # Where the model is sure, as of a direction of motion, it takes the forecast's say for its own beam.
-        chances = np.exp([found.log_probability for found in beam])
+        likelihoods = np.array([found.log_probability for found in beam])
+        chances = np.exp(likelihoods)
         say_a_chance = chances.sum() ** 3 / (chances.sum() ** 4 + HALF_SURE**4)
         votes.update(zip(list(votes), say_a_chance * chances, strict=True))
-        scores += (1 - sum(votes.values())) * forecast_scores
+        scores += (1 - sum(votes.values())) * (forecast_scores + CIDER_A_NAT * likelihoods)
     for jury in juries:
         for words in jury:
             votes[tuple(words)] += 1 / len(jury)

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from captioning import storage
+from captioning.backbones.meanings import backbone_with_text
+from captioning.backbones.weights import find_tokenizer
 from captioning.consensus import NOTICE
 from captioning.datasets.clips import Dataset
 from captioning.describer import Describer
@@ -83,6 +85,8 @@ def begin(
     regions = config.features.grid**2
     check_model(config.model, 2 if config.features.imported else regions)
     stored = stored_features(config, store_location(features, out))
+    if config.search.forecast and (backbone := backbone_with_text(config.features)):
+        find_tokenizer(backbone)  # needed only after training, which is too late to miss it
     prepared = prepare(cluster, dataset, stored, config.features, config.text, config.resources)
     data = TrainingData.of(prepared.dataset, prepared.keys, stored, config.text)
     if config.features.imported:

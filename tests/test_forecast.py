@@ -1,22 +1,21 @@
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from captioning.consensus import rank_by_consensus
-from captioning.forecast import FEWEST_CLIPS, REPEAT_FACTOR, RIDGE, Forecast
+from captioning.forecast import FEWEST_CLIPS, MATCH_WEIGHT, REPEAT_FACTOR, RIDGE, Forecast
 from captioning.looks import Scale
 from captioning.metrics.cider import Cider
 from captioning.search import Hypothesis
-from captioning.vocabulary import END
 
 
 def ngrams_of(caption):
-    words = [*caption, END]
-    return Counter(tuple(words[at : at + n]) for n in range(1, 5) for at in range(len(words) - n + 1))
+    return Counter(tuple(caption[at : at + n]) for n in range(1, 5) for at in range(len(caption) - n + 1))
 
 
 def literal_vector(caption, rarity, clips):
@@ -41,7 +40,7 @@ def test_scores_are_those_of_kernel_ridge_regression_written_literally():
     known = known - np.mean(known, 0)
     shares = np.linalg.solve(known @ known.T + RIDGE * np.eye(clips), known @ new)
     expected = (targets.mean(0) + shares @ targets).clip(0)
-    candidates = [[4, 5, 6], [8], [7, 7, 7, 5], [9, 4]]
+    candidates = [[4, 5, 6], [8], [7, 7, 5, 7], [9, 4]]
     literal = [
         2.5
         * (
@@ -53,7 +52,7 @@ def test_scores_are_those_of_kernel_ridge_regression_written_literally():
         for candidate in candidates
     ]
     forecast = Forecast.fit(captions, looks[:-1])
-    assert forecast.ciders(forecast.expect(looks[-1][None, None]), candidates) == pytest.approx(
+    assert forecast.scores(forecast.expect(looks[-1][None, None]), candidates) == pytest.approx(
         literal, rel=2e-3
     )
 
@@ -62,8 +61,7 @@ def test_where_looks_decide_the_captions_it_gives_their_real_cider():
     kinds = [[4, 5, 6, 7], [4, 8, 6, 7], [4, 9, 10, 7]]
     captions, looks = [[kind] for kind in kinds] * 200, torch.eye(3).repeat(200, 1)
     forecast = Forecast.fit(captions, looks)
-    ended = [[*kind, END] for kind in kinds]
-    real = Cider([[kind] for kind in ended] * 200).score(ended, [0] * 3)
+    real = Cider([[kind] for kind in kinds] * 200).score(kinds, [0] * 3)
     expected = forecast.expect(looks[0][None, None])
     assert forecast.scores(expected, kinds) == pytest.approx(real, abs=0.05)
     bias = forecast.word_bias(expected, 12)
@@ -83,14 +81,30 @@ def test_a_model_that_is_sure_outvotes_the_forecast(probability, winner):
     assert rank_by_consensus(beam, [], torch.ones(7), np.array([1.0, 3.0]))[0].words == winner
 
 
-def test_a_dangling_word_and_a_repeated_phrase_lose():
+def test_a_dangling_word_and_a_repeated_phrase_lose(monkeypatch):
     a, man, sees, dog = 4, 5, 6, 7
     captions = [[[a, man, sees, a, dog]], [[a, dog, sees, a, man]], [[a, dog]]] * 20
     forecast = Forecast.fit(captions, torch.eye(3).repeat(20, 1))
     expected = forecast.expect(torch.eye(3)[:1, None])
     candidates = [[a, man, sees, a, dog], [a, man, sees, a], [a, man, sees, a, man]]
-    shares = forecast.scores(expected, candidates) / forecast.ciders(expected, candidates)
-    assert shares == pytest.approx([1, 0, REPEAT_FACTOR])
+    penalized = forecast.scores(expected, candidates)
+    monkeypatch.setattr("captioning.forecast.REPEAT_FACTOR", 1)
+    plain = replace(forecast, dangling=torch.tensor([])).scores(expected, candidates)
+    assert penalized[[0, 2]] / plain[[0, 2]] == pytest.approx([1, REPEAT_FACTOR])
+    assert penalized[1] < 0 < plain[1]
+
+
+@pytest.mark.parametrize(("sign", "gain"), [(1, MATCH_WEIGHT), (-1, 0)])
+def test_meanings_count_only_if_they_agree_with_the_captions(sign, gain):
+    looks = torch.randn(400, 12, generator=torch.Generator().manual_seed(0))
+    captions = [[[4 + int(look[:8].argmax())]] for look in looks]
+    meanings = torch.cat([torch.ones(4, 8), sign * torch.eye(8)])
+    plain, matched = Forecast.fit(captions, looks), Forecast.fit(captions, looks, meanings)
+    directions = Scale.of(looks).directions(looks)
+    added = directions @ plain.basis @ (matched.weights.float() - plain.weights).T
+    assert added.std() == pytest.approx(gain, abs=1e-3)
+    if gain:
+        assert (added.argmax(1) == looks[:, :8].argmax(1)).float().mean() > 0.9
 
 
 def test_no_training_clip_can_be_solved_for():

@@ -112,7 +112,7 @@ def best_describer(recipe: Recipe, data: TrainingData, folder: str) -> Describer
     assert checkpoint is not None
     model = _new_model(recipe, data)
     model.load_state_dict(checkpoint.part("best"))
-    voters = learn_voters(recipe.search, data)
+    voters = learn_voters(recipe, data)
     return Describer(model.to(best_device()), data.vocabulary, recipe.search, recipe.text.max_words, *voters)
 
 

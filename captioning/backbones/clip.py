@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from captioning.backbones.int8 import round_linears
-from captioning.backbones.transformer import WIDTH, Transformer, Weights, as_map, replace_in_names
+from captioning.backbones.transformer import WIDTH, Design, Transformer, Weights, as_map, replace_in_names
 
 PATCH, EPSILON, CHANNELS = 32, 1e-5, 512
 MEAN, STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -40,7 +40,7 @@ class Clip(Transformer):
     size = 224
 
     def __init__(self) -> None:
-        super().__init__(quick_gelu, EPSILON)
+        super().__init__(Design(quick_gelu, EPSILON))
         self.patches = nn.Conv2d(3, WIDTH, PATCH, PATCH, bias=False)
         self.cls_token = nn.Parameter(torch.zeros(1, 1, WIDTH))
         self.pos_embed = nn.Parameter(torch.zeros(1, 1 + (self.size // PATCH) ** 2, WIDTH))
@@ -76,3 +76,21 @@ class Clip(Transformer):
     def _project(self, tokens: Tensor) -> Tensor:
         # CLIP was trained on directions; the length carries no meaning.
         return F.rms_norm(self.head(self.norm(tokens)).float(), (CHANNELS,))
+
+
+class ClipText(Transformer):
+    def __init__(self) -> None:
+        super().__init__(Design(quick_gelu, EPSILON, CHANNELS, causal=True))
+        self.tokens = nn.Parameter(torch.empty(49_408, CHANNELS))
+        self.pos_embed = nn.Parameter(torch.empty(77, CHANNELS))
+        self.text_projection = nn.Parameter(torch.empty(CHANNELS, CHANNELS))
+
+    def rename(self, published: Weights) -> Weights:
+        text = {name: tensor for name, tensor in published.items() if not name.startswith("visual.")}
+        own = {"token_embedding.weight": "tokens", "ln_final": "norm"}
+        return replace_in_names(text, own | OPEN_CLIP_TO_TIMM | TIMM_TO_OURS)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[n, tokens], with no padding, to [n, channels]."""
+        hidden = self.blocks(self.tokens[tokens] + self.pos_embed[: tokens.shape[1]])
+        return self.norm(hidden[:, -1]) @ self.text_projection

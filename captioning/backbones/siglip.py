@@ -8,13 +8,14 @@ from captioning.backbones.transformer import (
     DEPTH,
     WIDTH,
     Block,
+    Design,
     Transformer,
     Weights,
     as_map,
     replace_in_names,
 )
 
-PATCH, EPSILON = 16, 1e-6
+PATCH, DESIGN = 16, Design(F.gelu, 1e-6)
 PUBLISHED_TO_OURS = {
     "encoder.layers": "blocks",
     "self_attn.": "",
@@ -32,7 +33,7 @@ PUBLISHED_TO_OURS = {
 
 class Siglip(Transformer):
     def __init__(self, size: int = 224) -> None:
-        super().__init__(F.gelu, EPSILON)
+        super().__init__(DESIGN)
         self.size = size
         self.patch_embedding = nn.Conv2d(3, WIDTH, PATCH, PATCH)
         self.places = nn.Parameter(torch.zeros(1, WIDTH, size // PATCH, size // PATCH))
@@ -55,7 +56,7 @@ class _Pooling(Block):
     """One learnt query attends to all patches."""
 
     def __init__(self) -> None:
-        super().__init__(F.gelu, EPSILON)
+        super().__init__(DESIGN)
         del self.norm1
         self.probe = nn.Parameter(torch.zeros(1, 1, WIDTH))
 
@@ -63,6 +64,25 @@ class _Pooling(Block):
         probe = self.probe.expand(len(hidden), -1, -1)
         layers = zip((probe, hidden, hidden), self.qkv.weight.chunk(3), self.qkv.bias.chunk(3), strict=True)
         return self.mix(torch.zeros_like(probe), *(F.linear(*layer) for layer in layers))[:, 0]
+
+
+class SiglipText(Transformer):
+    def __init__(self) -> None:
+        super().__init__(DESIGN)
+        self.tokens, self.places = (
+            nn.Parameter(torch.empty(256_000, WIDTH)),
+            nn.Parameter(torch.empty(64, WIDTH)),
+        )
+        self.head = nn.Linear(WIDTH, WIDTH)
+
+    def rename(self, published: Weights) -> Weights:
+        own = {"token_embedding.weight": "tokens", "position_embedding.weight": "places"}
+        return replace_in_names(_tower(published, "text_model."), own)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[n, tokens] to [n, channels]. It computes in its padding, and gives nonsense with any less."""
+        padded = F.pad(tokens, (0, len(self.places) - tokens.shape[1]))
+        return self.head(self.norm(self.blocks(self.tokens[padded] + self.places)[:, -1]))
 
 
 def _tower(published: Weights, prefix: str) -> Weights:

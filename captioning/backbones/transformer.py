@@ -1,7 +1,7 @@
 """The base-size transformer of CLIP and SigLIP. Importing timm for it would add two seconds to every caption."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,36 +10,46 @@ from torch import Tensor, nn
 
 from captioning.backbones.int8 import round_linears
 
-WIDTH, HEADS, DEPTH = 768, 12, 12
+WIDTH, HEAD_WIDTH, DEPTH = 768, 64, 12
 
 Weights = dict[str, Tensor]
 
 
+class Design(NamedTuple):
+    activation: Callable[[Tensor], Tensor]
+    epsilon: float
+    width: int = WIDTH
+    causal: bool = False
+
+
 class Block(nn.Module):
-    def __init__(self, activation: Callable[[Tensor], Tensor], epsilon: float) -> None:
+    def __init__(self, design: Design) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(WIDTH, epsilon), nn.LayerNorm(WIDTH, epsilon)
-        self.qkv, self.proj = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.fc1, self.fc2 = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
-        self.activation = activation
+        self.design, width = design, design.width
+        self.norm1, self.norm2 = nn.LayerNorm(width, design.epsilon), nn.LayerNorm(width, design.epsilon)
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, hidden: Tensor) -> Tensor:
         """[n, tokens, width]"""
         return self.mix(hidden, *self.qkv(self.norm1(hidden)).chunk(3, dim=2))
 
     def mix(self, hidden: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        by_head = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in (queries, keys, values))
-        hidden = hidden + self.proj(F.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2))
-        return hidden + self.fc2(self.activation(self.fc1(self.norm2(hidden))))
+        queries, keys, values = (
+            part.unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for part in (queries, keys, values)
+        )
+        mixed = F.scaled_dot_product_attention(queries, keys, values, is_causal=self.design.causal)
+        hidden = hidden + self.proj(mixed.transpose(1, 2).flatten(2))
+        return hidden + self.fc2(self.design.activation(self.fc1(self.norm2(hidden))))
 
 
 class Transformer(nn.Module):
     window = 1
 
-    def __init__(self, activation: Callable[[Tensor], Tensor], epsilon: float) -> None:
+    def __init__(self, design: Design) -> None:
         super().__init__()
-        self.blocks = nn.Sequential(*(Block(activation, epsilon) for _ in range(DEPTH)))
-        self.norm = nn.LayerNorm(WIDTH, epsilon)
+        self.blocks = nn.Sequential(*(Block(design) for _ in range(DEPTH)))
+        self.norm = nn.LayerNorm(design.width, design.epsilon)
 
     @classmethod
     def load(cls, weights_file: str | None, **options: int) -> Self:

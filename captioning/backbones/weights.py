@@ -1,7 +1,8 @@
 """Finding a backbone's weights: the user's file, a staged folder, or the publisher."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import huggingface_hub
 import torch
@@ -36,6 +37,7 @@ VLM_FILES = [
         )
     ),
 ]
+TOKENIZER = "tokenizer.json"
 HUB_FILES = {
     CLIP: ("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"),
     **dict.fromkeys([SIGLIP, SMALL_SIGLIP], ("google/siglip2-base-patch16-224", "model.safetensors")),
@@ -44,19 +46,31 @@ HUB_FILES = {
 
 def find_weights(backbone: str, given: str | None = None) -> str:
     """The path of a local safetensors file. There is no fallback to random weights."""
-    staged_folder = os.environ.get(STAGED_FOLDER_VARIABLE)
-    if given is None and not staged_folder:
+    if not (location := given or _staged(backbone, "weights", _file_name(backbone))):
         return _download(backbone)
-    location = given or f"{staged_folder}/{_file_name(backbone)}"
     if not storage.exists(location):
-        hint = "" if given else f"; stage them with `reelcap weights {backbone} --out {staged_folder}`"
-        raise ReelcapError(f"no weights for {backbone} at {location}{hint}")
+        raise ReelcapError(f"no weights for {backbone} at {location}")
     path = storage.cached_copy(location)
     try:
         with safe_open(path, "pt"):
             return path
     except (SafetensorError, OSError) as error:
         raise ReelcapError(f"{location} is not a safetensors file; pickled weights are not opened") from error
+
+
+def find_tokenizer(backbone: str) -> str:
+    location = _staged(backbone, "tokenizer", f"{backbone}.{TOKENIZER}")
+    return storage.cached_copy(location) if location else _download_tokenizer(backbone)
+
+
+def _staged(backbone: str, kind: str, name: str) -> str | None:
+    if not (folder := os.environ.get(STAGED_FOLDER_VARIABLE)):
+        return None
+    if not storage.exists(f"{folder}/{name}"):
+        raise ReelcapError(
+            f"no {kind} for {backbone} at {folder}/{name}; run `reelcap weights {backbone} --out {folder}`"
+        )
+    return f"{folder}/{name}"
 
 
 def find_vlm() -> str:
@@ -81,6 +95,9 @@ def stage_weights(backbone: str, folder: str) -> str:
         return target
     target = f"{storage.absolute(folder)}/{_file_name(backbone)}"
     storage.write_bytes(target, storage.read_bytes(_download(backbone)))
+    if backbone in HUB_FILES:
+        tokenizer = storage.read_bytes(_download_tokenizer(backbone))
+        storage.write_bytes(f"{storage.absolute(folder)}/{backbone}.{TOKENIZER}", tokenizer)
     return target
 
 
@@ -90,12 +107,23 @@ def _copy_vlm(source: str, target: str) -> None:
 
 
 def _download_vlm() -> str:
-    try:
+    with _downloading(VLM):
         return os.path.commonpath([_from_hub(VLM_REPOSITORY, name) for name in VLM_FILES])
+
+
+def _download_tokenizer(backbone: str) -> str:
+    with _downloading(f"the tokenizer of {backbone}"):
+        return _from_hub(HUB_FILES[backbone][0], TOKENIZER)
+
+
+@contextmanager
+def _downloading(what: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, RuntimeError) as error:
         cause = str(error).splitlines()[0][:120]
         raise ReelcapError(
-            f"cannot download {VLM} ({cause}); give a folder in {STAGED_FOLDER_VARIABLE}"
+            f"cannot download {what} ({cause}); give a folder in {STAGED_FOLDER_VARIABLE}"
         ) from error
 
 
