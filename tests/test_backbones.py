@@ -112,17 +112,6 @@ def test_clip_in_int8_stays_close_to_fp32(real_data):
         assert F.cosine_similarity(found, expected).mean() > 0.995
 
 
-@needs_int8
-@torch.no_grad()
-def test_inception_in_int8_stays_close_to_fp32_and_ignores_a_frames_neighbours(real_data):
-    network, pixels = build_network("inception-v3", find_weights("inception-v3")), real_pixels(real_data, 299)
-    exact = network(pixels)
-    network.use_int8()
-    for found, expected, most in zip(network(pixels), exact, (0.12, 0.2), strict=True):
-        assert (found - expected).norm() / expected.norm() < most
-    assert F.cosine_similarity(network(pixels[:1])[0], network(pixels)[0][:1]) > 0.999
-
-
 @pytest.mark.parametrize("name", ["xception", "test_vit", "test_resnet", "swin_tiny_patch4_window7_224"])
 @torch.no_grad()
 def test_a_timm_model_loads_from_a_file(name, tmp_path):

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 
 from captioning import storage
 from captioning.backbones.int8 import gains_from_int8
-from captioning.backbones.networks import INCEPTION, POOLED_NETWORKS, TRANSFORMERS, build_network
+from captioning.backbones.networks import POOLED_NETWORKS, build_network
+from captioning.backbones.transformer import Transformer
 from captioning.backbones.weights import find_weights
 from captioning.device import best_device, mixed_precision
 from captioning.errors import ReelcapError
@@ -40,13 +41,11 @@ def resolve_streams(config: FeatureConfig) -> list[Stream]:
 
 
 class Backbone:
-    def __init__(self, stream: Stream, weights_file: str, device: torch.device, is_published: bool) -> None:
+    def __init__(self, stream: Stream, weights_file: str | None, device: torch.device) -> None:
         self.stream, self.device = stream, device
         self.network = build_network(stream.backbone, weights_file).to(device)
-        # Inception's ranges in int8 are fixed in advance, and are known to fit only its published weights.
-        takes_int8 = stream.backbone in TRANSFORMERS or (stream.backbone == INCEPTION and is_published)
-        if takes_int8 and gains_from_int8(device):
-            self.network.use_int8()  # type: ignore[operator]
+        if isinstance(self.network, Transformer) and gains_from_int8(device):
+            self.network.use_int8()
         for weight in self.network.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
@@ -63,7 +62,7 @@ class Backbone:
         with ThreadPoolExecutor(1) as beside:
             digest = beside.submit(storage.file_digest, weights_file)
             try:
-                return cls(stream, weights_file, best_device(), is_published=given_weights is None)
+                return cls(stream, weights_file, best_device())
             finally:
                 if digest.result() != stream.weights_digest:
                     raise ReelcapError(
