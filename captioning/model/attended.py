@@ -30,8 +30,10 @@ class Video:
         return self.values.mean(2)
 
     def keys(self, projection: nn.Linear, by_region: bool) -> Tensor:
+        """[clips, frames or frames x regions, width]"""
         if (projection, by_region) not in self._keys:
-            self._keys[projection, by_region] = projection(self.values if by_region else self.frame_means)
+            inputs = self.values.flatten(1, 2) if by_region else self.frame_means
+            self._keys[projection, by_region] = projection(inputs)
         return self._keys[projection, by_region]
 
 
@@ -76,13 +78,14 @@ class Attended:
         if self.channel is not None:
             return self.video.repeated(projection)(self._frame_means() * self.channel[:, None]), None
         if self.region is not None:
-            return self._pool_regions(self.video.keys(projection, by_region=True)), None
+            keys = self.video.keys(projection, by_region=True)
+            return self._pool_regions(keys.unflatten(1, self.region.shape[1:])), None
         return self.video.keys(projection, by_region=False), self.rows.clip
 
     def region_keys(self, projection: nn.Linear) -> tuple[Tensor, Tensor | None]:
         """Each region of each frame, projected, without the place weights; and which each row takes."""
         if self.channel is None:
-            return self.video.keys(projection, by_region=True).flatten(1, 2), self.rows.clip
+            return self.video.keys(projection, by_region=True), self.rows.clip
         values = self.video.values.flatten(1, 2)
         if values.shape[1] <= projection.out_features:
             return projection(self.rows.of_clips(values) * self.channel[:, None]), None

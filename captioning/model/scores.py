@@ -5,16 +5,21 @@ It is computed as `2 sigmoid(2x) - 1`, since a CPU's sigmoid is almost four time
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from captioning.model.fusing import can_fuse, fused
 
 # From this many terms a row, keeping them all for the backward pass costs more than making them again.
 RECOMPUTE_FROM = 2**16
+
+Ready = Callable[[int], Tensor]
+_KEPT_DECAYS = WeakIdKeyDictionary()  # for as long as the keys live
 
 
 def additive_scores(
@@ -33,7 +38,8 @@ def additive_scores(
     with torch.autocast(keys.device.type, enabled=False):
         if is_large and keys.is_cpu:
             owners = range(len(query)) if key_of_row is None else key_of_row.tolist()
-            return _Recomputed.apply(keys, owners, scale, query, 2 * vector, fuse)
+            ready = _ready_keys(keys, dtype, decays=scale is None, are_shared=key_of_row is not None)
+            return _Recomputed.apply(keys, ready, owners, scale, query, 2 * vector, fuse)
         return (fused(_all_at_once) if fuse else _all_at_once)(keys, key_of_row, scale, query, 2 * vector)
 
 
@@ -57,6 +63,16 @@ def _decay(values: Tensor, rate: int = 1) -> Tensor:
     """Bounded, or a product of two could be 0 times infinity. In fp32, keys and queries are exact to 40."""
     bound = math.log(torch.finfo(values.dtype).max) - 8
     return (values * -rate).clamp_(-bound, bound).exp_()
+
+
+def _ready_keys(keys: Tensor, dtype: torch.dtype, decays: bool, are_shared: bool) -> Ready:
+    """Each owner's keys as `_terms` takes them. Shared ones come again at every step, so their decays are kept."""
+    values = keys.detach()
+
+    def ready(owner: int) -> Tensor:
+        return _decay(values[owner].to(dtype), 2) if decays else values[owner].to(dtype)
+
+    return _KEPT_DECAYS.setdefault(keys, cache(ready)) if decays and are_shared else ready
 
 
 # Each makes the terms anew. Fused, they are then never stored, which is faster than sharing them.
@@ -89,13 +105,12 @@ def _slopes(keys: Tensor, scale: Tensor | None, query: Tensor) -> Tensor:
 
 
 def _pieces(
-    keys: Tensor, owners: Any, scale: Tensor | None, query: Tensor, fuse: bool
+    ready: Ready, owners: Any, scale: Tensor | None, query: Tensor, fuse: bool
 ) -> Iterator[tuple[int, slice, Callable[..., Any]]]:
     """Rows that share their keys, and a way to run a kernel on them. Unfused, one row fills the cache."""
     start = 0
     for owner, group in groupby(owners):
-        end, own = start + len(list(group)), keys[owner].to(query.dtype)
-        own = _decay(own, 2) if scale is None else own
+        end, own = start + len(list(group)), ready(owner)
         for rows in [slice(start, end)] if fuse else [slice(row, row + 1) for row in range(start, end)]:
             inputs = (
                 (own, None, _decay(query[rows]))
@@ -115,13 +130,18 @@ def _pieces(
 class _Recomputed(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, keys: Tensor, owners: Any, scale: Tensor | None, query: Tensor, vector: Tensor, fuse: bool
+        ctx: Any,
+        keys: Tensor,
+        ready: Ready,
+        owners: Any,
+        scale: Tensor | None,
+        query: Tensor,
+        vector: Tensor,
+        fuse: bool,
     ) -> Tensor:
         ctx.save_for_backward(keys, scale, query, vector)
-        ctx.owners, ctx.fuse = owners, fuse
-        return torch.cat(
-            [run(_sums, vector) for _, _, run in _pieces(keys.detach(), owners, scale, query, fuse)]
-        )
+        ctx.ready, ctx.owners, ctx.fuse = ready, owners, fuse
+        return torch.cat([run(_sums, vector) for _, _, run in _pieces(ready, owners, scale, query, fuse)])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -129,11 +149,11 @@ class _Recomputed(torch.autograd.Function):
         grad, key_grads = grad.contiguous(), torch.zeros_like(keys, dtype=query.dtype)
         query_grads, vector_grads = torch.empty_like(query), torch.empty_like(query)
         scale_grads = None if scale is None else torch.empty_like(scale)
-        for owner, rows, run in _pieces(keys.detach(), ctx.owners, scale, query, ctx.fuse):
+        for owner, rows, run in _pieces(ctx.ready, ctx.owners, scale, query, ctx.fuse):
             key_grads[owner].addcmul_(
                 run(_key_grads, grad[rows]).sum_to_size(keys.shape[1:]), vector, value=2
             )
             query_grads[rows], vector_grads[rows] = run(_query_and_vector_grads, grad[rows])
             if scale_grads is not None:
                 scale_grads[rows] = 2 * grad[rows] * run(_scale_grads, vector)
-        return key_grads, None, scale_grads, query_grads.mul_(vector), vector_grads.sum(0), None
+        return key_grads, None, None, scale_grads, query_grads.mul_(vector), vector_grads.sum(0), None
