@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from captioning.model.products import linear
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -16,7 +17,7 @@ Layer = Callable[[Tensor], Tensor]
 def repeated(layer: nn.Linear) -> Layer:
     """Good for one forward and backward pass."""
     if not torch.is_grad_enabled():
-        return layer
+        return lambda inputs: linear(inputs, layer.weight, layer.bias)
     device = layer.weight.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else layer.weight.dtype
     uses: list[tuple[Tensor, Tensor]] = []
@@ -54,11 +55,11 @@ class _OneStep(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, uses: list) -> Tensor:
         ctx.save_for_backward(inputs, weight)
         ctx.uses = uses
-        return F.linear(inputs, weight, bias)
+        return linear(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         rows, (for_inputs, _, for_bias, _) = grad.flatten(0, -2), ctx.needs_input_grad
         ctx.uses.append((inputs.detach().flatten(0, -2), rows))
-        return grad @ weight if for_inputs else None, None, rows.sum(0) if for_bias else None, None
+        return linear(grad, weight.T, None) if for_inputs else None, None, rows.sum(0) if for_bias else None, None
