@@ -16,7 +16,7 @@ from captioning.sampling import sample_captions
 from captioning.search import Hypothesis, SearchConfig, beam_search
 from captioning.vocabulary import Vocabulary
 
-MAX_BATCH_CLIPS = 64
+MAX_BATCH_CLIPS, MAX_BATCH_ROWS = 64, 1024
 MAX_BATCH_VALUES = 2**25  # ten clips at paper size
 
 
@@ -92,18 +92,21 @@ class Describer:
     def caption_stored(
         self, features: Callable[[str], Tensor], keys: Sequence[str], search: SearchConfig | None = None
     ) -> list[str]:
+        most_clips = min(MAX_BATCH_CLIPS, MAX_BATCH_ROWS // (search or self.search).beam_width)
         return [
             captions[0].text
-            for clips in in_batches(features, keys)
+            for clips in _in_batches(features, keys, most_clips)
             for captions in self.describe(clips, search)
         ]
 
 
-def in_batches(features: Callable[[str], Tensor], keys: Sequence[str]) -> Iterator[list[Tensor]]:
+def _in_batches(
+    features: Callable[[str], Tensor], keys: Sequence[str], most_clips: int
+) -> Iterator[list[Tensor]]:
     clips: list[Tensor] = []
     for key in keys:
         clips.append(features(key))
-        if len(clips) == MAX_BATCH_CLIPS or sum(clip.numel() for clip in clips) >= MAX_BATCH_VALUES:
+        if len(clips) == most_clips or sum(clip.numel() for clip in clips) >= MAX_BATCH_VALUES:
             yield clips
             clips = []
     if clips:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from captioning import storage
-from captioning.backbones.meanings import backbone_with_text
+from captioning.backbones.meanings import backbone_with_text, word_meanings
 from captioning.backbones.weights import find_tokenizer
 from captioning.consensus import NOTICE
 from captioning.datasets.clips import Dataset
@@ -85,20 +85,29 @@ def begin(
     regions = config.features.grid**2
     check_model(config.model, 2 if config.features.imported else regions)
     stored = stored_features(config, store_location(features, out))
-    if config.search.forecast and (backbone := backbone_with_text(config.features)):
-        find_tokenizer(backbone)  # needed only after training, which is too late to miss it
+    with_text = config.search.forecast and backbone_with_text(config.features)
+    if with_text:
+        find_tokenizer(with_text)  # so that a missing one fails before any work
     prepared = prepare(cluster, dataset, stored, config.features, config.text, config.resources)
     data = TrainingData.of(prepared.dataset, prepared.keys, stored, config.text)
     if config.features.imported:
         (regions,) = cluster.map(lambda key: stored(key).shape[1], [data.train[0].key])
         check_model(config.model, regions)
     run_folder.claim(folder, facts | run_folder.data_facts(prepared))
+    if with_text:
+        data = replace(data, meanings=word_meanings(with_text, data.vocabulary.words))
     return Run(cluster, folder, config, prepared, data, regions)
 
 
 def load_best(run: Run, recipe: Recipe, folder: str) -> Describer:
     """On a worker, since building a model reads a clip's features for their shape."""
-    (describer,) = run.cluster.map(partial(best_describer, recipe, run.data), [folder])
+    (describer,) = run.cluster.map(partial(_best_on_cpu, recipe, run.data), [folder])
+    return describer
+
+
+def _best_on_cpu(recipe: Recipe, data: TrainingData, folder: str) -> Describer:
+    describer = best_describer(recipe, data, folder)
+    describer.model.cpu()  # the driver may have no GPU to unpickle it on
     return describer
 
 

@@ -27,7 +27,7 @@ def reference_output(network, pixels):
 
 
 @torch.no_grad()
-def test_clip_gives_timms_embedding_from_the_published_weights_and_from_timms(tmp_path):
+def test_clip_gives_timms_embedding_from_the_published_weights_and_from_other_layouts(tmp_path):
     source = {
         "hf_hub_id": "timm/vit_base_patch32_clip_224.openai",
         "hf_hub_filename": "open_clip_model.safetensors",
@@ -36,7 +36,9 @@ def test_clip_gives_timms_embedding_from_the_published_weights_and_from_timms(tm
     reference = timm.create_model(TIMM_CLIP, pretrained=True, pretrained_cfg_overlay=source)
     expected = reference_output(reference, pixels)
     save_model(reference, tmp_path / "timm.safetensors")
-    for file in (find_weights(CLIP), tmp_path / "timm.safetensors"):
+    parallel = {f"module.{name}": tensor for name, tensor in load_file(find_weights(CLIP)).items()}
+    save_file(parallel, tmp_path / "parallel.safetensors")
+    for file in (find_weights(CLIP), *tmp_path.iterdir()):
         whole, regions = build_network(CLIP, file)(pixels)
         torch.testing.assert_close(F.normalize(whole), F.normalize(expected), atol=1e-5, rtol=0)
         assert regions.shape == (2, 512, 7, 7)

@@ -39,6 +39,13 @@ def test_siglips_words_are_those_of_transformers():
     assert F.cosine_similarity(word_meanings(SIGLIP, words), expected).min() > 0.998
 
 
+def test_a_cache_that_cannot_be_written_changes_nothing(tmp_path, monkeypatch):
+    made, kept = word_meanings(CLIP, ["dog", "cat"]), word_meanings(CLIP, ["dog", "cat"])
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("REELCAP_CACHE", str(tmp_path / "file"))
+    assert torch.equal(word_meanings(CLIP, ["dog", "cat"]), made) and torch.equal(kept, made)
+
+
 def test_a_staged_folder_holds_the_tokenizer(tmp_path, monkeypatch):
     reelcap.weights(CLIP, out=tmp_path / "staged")
     monkeypatch.setenv("REELCAP_WEIGHTS", str(tmp_path / "staged"))

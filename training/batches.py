@@ -31,6 +31,7 @@ class TrainingData:
     train: list[Example]
     val_keys: list[str]
     val_references: list[tuple[str, ...]]
+    meanings: torch.Tensor | None = None  # of the most frequent words, for the forecast
 
     @classmethod
     def of(

@@ -14,6 +14,7 @@ from captioning.looks import floored_spread
 from captioning.metrics.scores import clip_ciders
 from captioning.model.config import FeatureShape
 from captioning.model.network import CaptionModel
+from captioning.search import SearchConfig
 from training.agreement import agreements
 from training.batches import TrainingData, load_batches, plan_epoch
 from training.checkpoint import Checkpoint, Epoch, best_epoch
@@ -23,6 +24,7 @@ from training.self_critic import SelfCritic
 from training.step import Learner, TrainConfig
 from training.voters import learn_voters
 
+VALIDATION_WIDTH = 16
 CLIPS_FOR_STATISTICS = 256
 
 
@@ -89,7 +91,9 @@ def fit(
         if not math.isfinite(loss):
             raise Diverged(f"the loss became {loss} in epoch {number}; lower train.learning_rate")
         cider = _validate(
-            Describer(learner.kept, data.vocabulary, recipe.search.without_voters(), recipe.text.max_words),
+            Describer(
+                learner.kept, data.vocabulary, _validation_search(recipe.search), recipe.text.max_words
+            ),
             data,
             rank,
             workers,
@@ -112,7 +116,7 @@ def best_describer(recipe: Recipe, data: TrainingData, folder: str) -> Describer
     assert checkpoint is not None
     model = _new_model(recipe, data)
     model.load_state_dict(checkpoint.part("best"))
-    voters = learn_voters(recipe, data)
+    voters = learn_voters(recipe.search, data)
     return Describer(model.to(best_device()), data.vocabulary, recipe.search, recipe.text.max_words, *voters)
 
 
@@ -129,6 +133,12 @@ def _measure_features(model: CaptionModel, data: TrainingData) -> None:
     variance = (square - mean.square()).clamp(min=0)
     model.feature_mean.copy_(mean)
     model.feature_std.copy_(floored_spread(variance))
+
+
+def _validation_search(search: SearchConfig) -> SearchConfig:
+    """A forecast gains from a beam far wider than plain search needs."""
+    width = min(search.beam_width, VALIDATION_WIDTH) if search.forecast else search.beam_width
+    return search.without_voters().model_copy(update={"beam_width": width})
 
 
 def _validate(describer: Describer, data: TrainingData, rank: int, workers: int) -> float | None:

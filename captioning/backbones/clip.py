@@ -47,7 +47,9 @@ class Clip(Transformer):
         self.norm_pre, self.head = nn.LayerNorm(WIDTH, EPSILON), nn.Linear(WIDTH, CHANNELS)
 
     def rename(self, published: Weights) -> Weights:
-        if "visual.proj" in published:
+        if published.get("visual.positional_embedding", torch.empty(0)).shape != self.pos_embed.shape[1:]:
+            published = _read_as_timm_does(published)
+        else:
             visual = {name: tensor for name, tensor in published.items() if name.startswith("visual.")}
             published = replace_in_names(visual, OPEN_CLIP_TO_TIMM)
             published |= {
@@ -76,6 +78,16 @@ class Clip(Transformer):
     def _project(self, tokens: Tensor) -> Tensor:
         # CLIP was trained on directions; the length carries no meaning.
         return F.rms_norm(self.head(self.norm(tokens)).float(), (CHANNELS,))
+
+
+def _read_as_timm_does(weights: Weights) -> Weights:
+    """A user's own file may have other names, or be for another picture size."""
+    from timm.models import vision_transformer
+
+    model = vision_transformer.vit_base_patch32_clip_quickgelu_224(
+        num_classes=CHANNELS, device="meta", weight_init="skip"
+    )
+    return vision_transformer.checkpoint_filter_fn(weights, model)
 
 
 class ClipText(Transformer):

@@ -1,11 +1,12 @@
 """What a backbone's text tower makes of single words. It is used in training only, so a caption waits for none."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from tokenizers import Tokenizer
 from torch import Tensor
 
@@ -15,11 +16,12 @@ from captioning.backbones.int8 import gains_from_int8
 from captioning.backbones.networks import CLIP, TRANSFORMERS, fitting
 from captioning.backbones.siglip import SiglipText
 from captioning.backbones.weights import find_tokenizer, find_weights
-from captioning.device import best_device, mixed_precision
+from captioning.device import mixed_precision
 from captioning.errors import ReelcapError
 from captioning.features.streams import FeatureConfig
+from captioning.progress import say
 
-WORDS_A_CALL, MOST_TOKENS = 16, 32
+MOST_WORDS, WORDS_A_CALL, MOST_TOKENS = 2000, 16, 32
 
 
 def backbone_with_text(config: FeatureConfig) -> str | None:
@@ -30,27 +32,31 @@ def backbone_with_text(config: FeatureConfig) -> str | None:
 
 
 def word_meanings(backbone: str, words: Sequence[str]) -> Tensor:
-    """[words, channels], of length 1. Kept, as SigLIP takes minutes and each finalist of a search asks again."""
-    weights = find_weights(backbone)
-    name = storage.value_digest([storage.file_digest(weights), list(words)])
+    """[the first words, channels], of length 1. Kept where the cache can be written, as SigLIP takes minutes."""
+    weights, tokens = find_weights(backbone), _tokenize(backbone, words[:MOST_WORDS])
+    name = storage.value_digest([storage.file_digest(weights), tokens])
     kept = storage.cache_folder() / "meanings" / f"{name}.safetensors"
-    if not kept.exists():
-        storage.write_bytes(kept, save({"meanings": _embed(backbone, weights, words)}))
-    return load_file(kept)["meanings"]
+    with suppress(OSError):
+        return load(storage.read_bytes(kept))["meanings"]
+    say(f"Embedding {len(tokens):,} words")
+    meanings = _embed(backbone, weights, tokens)
+    with suppress(OSError, ReelcapError):
+        storage.write_bytes(kept, save({"meanings": meanings}))
+    return meanings
 
 
 @torch.no_grad()
-def _embed(backbone: str, weights: str, words: Sequence[str]) -> Tensor:
-    device, tokens = best_device(), _tokenize(backbone, words)
+def _embed(backbone: str, weights: str, tokens: list[list[int]]) -> Tensor:
+    device = torch.device("cpu")  # this is the driver, which leaves any GPU to the workers
     with fitting(backbone):
-        tower = (ClipText if backbone == CLIP else SiglipText).load(weights).to(device)
+        tower = (ClipText if backbone == CLIP else SiglipText).load(weights)
     if gains_from_int8(device):
         tower.use_int8()
-    order, parts = sorted(range(len(words)), key=lambda index: len(tokens[index])), []
+    order, parts = sorted(range(len(tokens)), key=lambda index: len(tokens[index])), []
     for _, alike in groupby((tokens[index] for index in order), len):
-        for batch in torch.tensor(list(alike), device=device).split(WORDS_A_CALL):
+        for batch in torch.tensor(list(alike)).split(WORDS_A_CALL):
             with mixed_precision(device):
-                parts.append(tower(batch).float().cpu())
+                parts.append(tower(batch).float())
     return F.normalize(torch.cat(parts))[torch.tensor(order).argsort()]
 
 

@@ -31,7 +31,7 @@ def pooled_network(backbone: str) -> Any:
     from captioning.backbones.detector import Detector
     from captioning.backbones.i3d import I3D
 
-    return dict(zip(POOLED_NETWORKS, (I3D, Detector), strict=True))[backbone]
+    return I3D if backbone == "i3d" else Detector
 
 
 def timm_name(backbone: str) -> str:

@@ -62,4 +62,9 @@ class _OneStep(torch.autograd.Function):
         inputs, weight = ctx.saved_tensors
         rows, (for_inputs, _, for_bias, _) = grad.flatten(0, -2), ctx.needs_input_grad
         ctx.uses.append((inputs.detach().flatten(0, -2), rows))
-        return linear(grad, weight.T, None) if for_inputs else None, None, rows.sum(0) if for_bias else None, None
+        return (
+            linear(grad, weight.T, None) if for_inputs else None,
+            None,
+            rows.sum(0) if for_bias else None,
+            None,
+        )
