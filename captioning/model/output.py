@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captioning.model.products import linear
 from captioning.model.rows import CaptionTree
 from captioning.vocabulary import PAD
 
@@ -62,7 +62,7 @@ class Output(nn.Linear):
         return self._softmax(hidden, slice(self.common, None))
 
     def _softmax(self, hidden: Tensor, words: slice) -> Tensor:
-        return F.linear(hidden, self.weight[words], self.bias[words]).log_softmax(1, dtype=self.weight.dtype)
+        return linear(hidden, self.weight[words], self.bias[words]).log_softmax(1, dtype=self.weight.dtype)
 
 
 def _pick(log_probabilities: Tensor, chances: Tensor) -> Tensor:

@@ -77,10 +77,8 @@ def _ready_keys(keys: Tensor, dtype: torch.dtype, decays: bool, are_shared: bool
 
 # Each makes the terms anew. Fused, they are then never stored, which is faster than sharing them.
 def _sums(keys: Tensor, scale: Tensor | None, query: Tensor, vector: Tensor) -> Tensor:
-    terms = _terms(keys, scale, query)
-    return (
-        (terms * vector).sum(2) if torch.compiler.is_compiling() else terms @ vector
-    )  # a product is not fused
+    # A matrix product would not be fused, and unfused, it would move the terms between the cores' caches.
+    return _terms(keys, scale, query).mul_(vector).sum(2)
 
 
 def _key_grads(keys: Tensor, scale: Tensor | None, query: Tensor, grad: Tensor) -> Tensor:
