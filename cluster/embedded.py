@@ -10,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 from cluster.nodes import SCALING_VARIABLE
+from training.variables import with_variables
 
 # Ray keeps the first token that it sees for the life of the process. Without one, it writes ~/.ray.
 TOKEN = secrets.token_hex(32)
@@ -26,7 +27,7 @@ ENVIRONMENT = {
 def private_ray() -> Iterator[None]:
     """While this is open, a Ray that starts listens on loopback, has a token and asks nothing of any host."""
     variables = ENVIRONMENT | {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or TOKEN}
-    with mock.patch.dict(os.environ, variables), tempfile.TemporaryDirectory(prefix="reelcap-") as home:
+    with with_variables(variables), tempfile.TemporaryDirectory(prefix="reelcap-") as home:
         from ray._private import ray_constants, services
 
         start_process = services.start_ray_process

@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -18,6 +16,7 @@ from ray.job_submission import JobSubmissionClient
 from captioning.errors import ReelcapError
 from captioning.progress import say
 from training.failures import last_line
+from training.variables import with_variables
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Jobs:
         for name in ("ray", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         # Ray lets RAY_ADDRESS outrank the address that it is given, but not this variable.
-        with self._asking(), mock.patch.dict(os.environ, RAY_API_SERVER_ADDRESS=self.address):
+        with self._asking(), with_variables({"RAY_API_SERVER_ADDRESS": self.address}):
             self.client = JobSubmissionClient(self.address)
 
     def submit(self, entrypoint: str, folder: Path, variables: dict[str, str]) -> str:

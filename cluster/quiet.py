@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+from training.variables import with_variables
+
 STDERR = 2
 
 
@@ -18,7 +20,7 @@ def quiet_driver() -> Iterator[None]:
 
     def connect_quietly(*arguments: Any, **options: Any) -> Any:
         # Only here, or the processes of an embedded Ray would inherit the level. Ray announces the change.
-        with mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"), _no_stderr():
+        with with_variables({"RAY_BACKEND_LOG_LEVEL": "fatal"}), _no_stderr():
             return connect(*arguments, **options)
 
     with mock.patch.multiple(worker, connect=connect_quietly, listen_error_messages=lambda *arguments: None):

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from unittest import mock
 
 from captioning import storage
 from captioning.errors import ReelcapError
@@ -19,6 +18,7 @@ from cluster.environment import RAY_SETTINGS, worker_locations, worker_variables
 from cluster.nodes import SCALING_VARIABLE, possible_nodes
 from cluster.quiet import quiet_driver
 from training.failures import last_line, result_of
+from training.variables import with_variables
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -56,7 +56,7 @@ class Cluster:
     def start(self) -> None:
         if self.started:
             return
-        self._cleanup.enter_context(mock.patch.dict(os.environ, RAY_SETTINGS))
+        self._cleanup.enter_context(with_variables(RAY_SETTINGS))
         if not _ray_is_running():
             self._connect()
         self.started = True

@@ -7,7 +7,6 @@ import re
 import threading
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import s3fs
 from moto.server import DomainDispatcherApplication, create_backend_app
@@ -16,6 +15,7 @@ from werkzeug.wrappers import Response
 
 from captioning import storage
 from captioning.s3 import S3
+from training.variables import with_variables
 
 SECRET = "a-secret-that-no-job-may-show"
 
@@ -84,8 +84,9 @@ def running_s3():
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_CONFIG_FILE": os.devnull,
     }
-    others = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    with mock.patch.dict(os.environ, others | variables, clear=True):
+    with with_variables(variables):
+        for name in {name for name in os.environ if name.startswith("AWS_")} - variables.keys():
+            del os.environ[name]
         S3.clear_instance_cache()
         s3fs.S3FileSystem(skip_instance_cache=True).call_s3("create_bucket", Bucket="bucket")
         try:

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from unittest import mock
 
 import httpx
 import numpy as np
@@ -213,8 +212,9 @@ def test_without_a_key_other_sites_pages_are_refused(server, clips):
 
 
 @pytest.mark.parametrize(("host", "key"), [("0.0.0.0", ""), ("", ""), ("::", " "), ("0.0.0.0", "short")])
-def test_a_public_host_needs_a_key(host, key):
-    with mock.patch.dict(os.environ, REELCAP_API_KEY=key), pytest.raises(ReelcapError, match="API key"):
+def test_a_public_host_needs_a_key(host, key, monkeypatch):
+    monkeypatch.setenv("REELCAP_API_KEY", key)
+    with pytest.raises(ReelcapError, match="API key"):
         Port(host, 0)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import io
 import logging
 import math
-import os
 import tempfile
 import time
 import warnings
@@ -24,6 +23,7 @@ from training.batches import TrainingData
 from training.distributed import release_abandoned_workers
 from training.failures import MAX_FAILURES, last_line
 from training.team import Team
+from training.variables import with_variables
 from tuning.config import Range, TuneConfig
 from tuning.space import Point, Space
 from tuning.trials import read_trials, run_trial
@@ -75,7 +75,7 @@ def run_trials(
         progress_bar("Trials", config.trials) as update,
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()),  # Tune's banner names folders that are about to go
-        mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(at_once)),  # or nodes start one by one
+        with_variables({"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),  # or nodes start one by one
         # Tune would copy the driver's AWS keys into Ray's records, and over each node's own role.
         mock.patch("ray.tune.execution.class_cache.ENV_VARS_TO_PROPAGATE", ()),
     ):
