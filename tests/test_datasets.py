@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from captioning.datasets.read import match_ids, read_dataset
+from captioning.datasets.splits import assign_splits, hashed_split
 from captioning.datasets.videos import find_videos
 from captioning.errors import ReelcapError
 
@@ -101,6 +102,11 @@ def test_a_missing_val_split_is_taken_from_train():
     dataset = read_dataset(["Training=a.csv", f"test={listing(['t'], 'b.csv')}"])
     assert splits(dataset) == {"t": "test"} | {k: "val" if v == "val" else "train" for k, v in hashed.items()}
     assert kinds(dataset) == ["val_from_train"]
+
+
+def test_validation_never_takes_the_only_training_video():
+    video = next(name for name in map(str, range(99)) if hashed_split(name) == "val")
+    assert assign_splits({video: {"train"}}, is_msvd=False) == ({video: "train"}, [])
 
 
 def test_a_chosen_test_split_gets_no_strangers():

@@ -48,6 +48,10 @@ def assign_splits(stated: Mapping[str, set[Split]], is_msvd: bool) -> tuple[dict
         else:
             splits[video_id] = min(own, key=SPLITS.index)
 
+    if "train" not in splits.values():  # the hash took them all, and training matters more
+        splits |= dict.fromkeys(taken_for_val, "train")
+        taken_for_val = []
+
     leaks = [
         f"{video_id} ({' and '.join(sorted(own, key=SPLITS.index))})"
         for video_id, own in stated.items()
