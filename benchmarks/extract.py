@@ -47,7 +47,7 @@ def run():
                 cluster, clips, digests, stored.store, stored.streams, {}, config.resources
             )
             actors = plan_extractors(config.resources).workers
-        assert not errors
+        assert not errors, errors
         # The clock starts once as many clips are stored as there are actors, which is their warm-up.
         ends = sorted(file.stat().st_mtime for file in Path(folder).rglob("*.safetensors"))[actors - 1 :]
         chosen = [video.location for video in videos[:: len(videos) // PLAIN_CLIPS]]

@@ -100,7 +100,10 @@ def test_a_turned_clip_gives_the_pixels_of_its_upright_twin(tmp_path, degrees, m
 
 def test_a_turned_clip_with_unequal_chroma_axes(tmp_path):
     path = turned_clip(tmp_path / "turned.mp4", 90, False, "yuv422p")
-    assert difference(sample_frames(path, 1, None).pixels[:, 0], ffmpeg_frames(path, 80, 48)) < 3
+    upright = turned_clip(tmp_path / "upright.mp4", 0, False, "yuv422p")
+    # H.264's 4:2:2 chroma lies at the left, which older ffmpeg programs must be told.
+    turn = "scale=in_h_chr_pos=0:flags=bicubic,format=yuv444p,transpose=cclock"
+    assert difference(sample_frames(path, 1, None).pixels[:, 0], ffmpeg_frames(upright, 80, 48, turn)) < 3
 
 
 def test_pixels_that_are_not_square(tmp_path):

@@ -47,8 +47,8 @@ def numbers_in(frames):
 def write_clip(path, pictures, codec="libx264", fps=10, times_ms=None, options=None, muxer=None):
     with av.open(path, "w", container_options=muxer) as container:
         stream = container.add_stream(codec, fps, options=options)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if times_ms:
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         for number, picture in enumerate(pictures):

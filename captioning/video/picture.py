@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
 from captioning.video import hdr
@@ -54,7 +55,7 @@ def _turns(frame: av.VideoFrame) -> list[tuple[str, str]]:
     side_data = frame.side_data.get("DISPLAYMATRIX")
     if side_data is None:
         return []
-    (x_to_x, x_to_y, _), (y_to_x, y_to_y, _), _ = np.frombuffer(side_data, np.int32).reshape(3, 3).tolist()
+    x_to_x, x_to_y, _, y_to_x, y_to_y, *_ = memoryview(side_data).cast("i")
     sideways = abs(x_to_y) > abs(x_to_x)
     across, down = (y_to_x, x_to_y) if sideways else (x_to_x, y_to_y)
     steps = [(TRANSPOSE, sideways), (("hflip", ""), across < 0), (("vflip", ""), down < 0)]
@@ -62,7 +63,7 @@ def _turns(frame: av.VideoFrame) -> list[tuple[str, str]]:
 
 
 def _filtered(frame: av.VideoFrame, filters: list[tuple[str, str]]) -> av.VideoFrame:
-    graph = av.filter.Graph()
+    graph = Graph()
     graph.threads = 1
     source = graph.add(
         "buffer",

@@ -30,9 +30,9 @@ class Source:
             raise VideoError("there is no decoder for this video's codec")
         limits.check_pixels(self.decoder.width, self.decoder.height)
         self._size_is_known = self.decoder.width > 0
-        self.decoder.options = _memory_cap(limits)
+        self.decoder.options.update(_memory_cap(limits))
         self.decoder.thread_type = "AUTO"
-        self.tick_s = Fraction(self.stream.time_base or 1)
+        self.tick_s = (self.stream.time_base or 1) * Fraction(1)
         self.may_jump_ahead = bool(container.format.flags & cast(int, Flags.ts_discont.value))
         for other in container.streams:
             if other.index != self.stream.index:
@@ -96,9 +96,7 @@ def open_source(path: str, limits: Limits) -> Iterator[Source]:
         # By descriptor, so that FFmpeg sees no name and goes by content alone.
         with (
             open(os.open(path, os.O_RDONLY), "rb", buffering=0) as file,
-            av.open(
-                file, "r", options=_memory_cap(limits), container_options=options, metadata_errors="replace"
-            ) as container,
+            av.open(file, "r", options=_memory_cap(limits), container_options=options) as container,
         ):
             source = Source(container, limits)
             if size < (declared := declared_bytes(file.fileno(), source.stream)):
@@ -133,7 +131,8 @@ def _footage(container: InputContainer) -> av.VideoStream:
         raise VideoError(f"the file has no video stream{only}")
 
     def rank(stream: av.VideoStream) -> tuple[bool, bool, int]:
-        pixels = stream.width * stream.height if stream.codec_context else 0
+        decoder = stream.codec_context
+        pixels = decoder.width * decoder.height if decoder else 0
         return pixels > 0 and stream.frames != 1, bool(stream.disposition & Disposition.default), pixels
 
     return max(streams, key=rank)
