@@ -9,9 +9,7 @@ from captioning.model.config import ORDERS
 def run():
     results = {}
     for order in ORDERS:
-        # With C before S, each caption keeps keys of its own for the backward pass, which takes gigabytes.
-        clips = 1 if order.index("C") < order.index("S") else 4
-        results[order] = compare_training(*stc(order), clips=clips, repeats=1, with_limit=False)
+        results[order] = compare_training(*stc(order), repeats=1, with_limit=False)
         print(order, results[order], file=sys.stderr)
     ratios = {order: result["ours"] / result["baseline"] for order, result in results.items()}
     worst = min(ratios, key=ratios.get)

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captioning.backbones.int8 import gains_from_int8, round_linears
+from captioning.backbones.int8 import round_linears
 from captioning.backbones.weights import VLM, find_vlm
 from captioning.captioner import FrameCaptioner
-from captioning.device import best_device, gains_from_bf16
+from captioning.device import best_device, gains_from_bf16, gains_from_int8
 from captioning.errors import ReelcapError
 from captioning.video.frames import Frames
 
@@ -49,7 +49,8 @@ class Vlm(FrameCaptioner):
         )
         self.network: Any = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype)
         self.network.to(self.device)
-        if gains_from_int8(self.device):
+        # Here bf16 is as fast as int8, and loads sooner.
+        if dtype == torch.float32 and gains_from_int8(self.device):
             round_linears(self.network.model.vision_model.encoder)
             round_linears(self.network.model.text_model.layers)
 

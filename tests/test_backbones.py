@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file, save_model
 
-from captioning.backbones.int8 import Int8Linear, has_int8_kernels
+from captioning.backbones.int8 import Int8Linear
 from captioning.backbones.networks import CLIP, SIGLIP, SMALL_SIGLIP, TIMM_NAMES, build_network
 from captioning.backbones.weights import find_weights
+from captioning.device import gains_from_vnni, has_int8_kernels, mixed_precision
 from captioning.errors import ReelcapError
 from captioning.features.extractor import Backbone, resolve_streams
 from captioning.features.streams import FeatureConfig, join
@@ -112,6 +113,20 @@ def test_clip_in_int8_stays_close_to_fp32(real_data):
     network.use_int8()
     for found, expected in zip(network(pixels), exact, strict=True):
         assert F.cosine_similarity(found, expected).mean() > 0.995
+
+
+@pytest.mark.skipif(not gains_from_vnni(torch.device("cpu")), reason="needs AVX-512 VNNI")
+@pytest.mark.parametrize("mixed", [False, True])
+@torch.no_grad()
+def test_inception_in_int8_stays_close_to_fp32_and_ignores_a_frames_neighbours(real_data, mixed):
+    network, pixels = build_network("inception-v3", find_weights("inception-v3")), real_pixels(real_data, 299)
+    exact = network(pixels)
+    network.use_int8()
+    with mixed_precision(torch.device("cpu"), mixed):
+        together, alone = network(pixels), network(pixels[:1])
+    for found, expected, most in zip(together, exact, (0.08, 0.14), strict=True):
+        assert (found - expected).norm() / expected.norm() < most
+    assert F.cosine_similarity(alone[0], together[0][:1]) > 0.999
 
 
 @pytest.mark.parametrize("name", ["xception", "test_vit", "test_resnet", "swin_tiny_patch4_window7_224"])

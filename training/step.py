@@ -13,6 +13,9 @@ from captioning.model.network import CaptionModel, pad_clips
 from captioning.model.rows import CaptionTree
 from captioning.settings import Settings
 
+# Of the decoder's LSTM weights. A CPU builds a bf16 kernel for each new shape, which makes `fast` 1.8 times as slow.
+CPU_BF16_FROM = 2**21
+
 
 class TrainConfig(Settings):
     epochs: int = Field(10, ge=1, description="The most; early stopping usually ends a run sooner")
@@ -41,7 +44,7 @@ class TrainConfig(Settings):
     averaging: float = Field(
         0.99, ge=0, lt=1, description="Decay of the weight average that is kept; 0 is none"
     )
-    mixed_precision: bool = Field(True, description="bf16, where the hardware has it")
+    mixed_precision: bool = Field(True, description="bf16, where that is faster")
     seed: int = Field(0, ge=0)
 
 
@@ -76,6 +79,8 @@ class Learner:
 
     def __init__(self, model: CaptionModel, config: TrainConfig, distributed: bool = False) -> None:
         self.model, self.config, self.steps = model, config, 0
+        is_large = model.device.type != "cpu" or model.gates.weight.numel() >= CPU_BF16_FROM
+        self.is_mixed = config.mixed_precision and is_large
         self.kept = copy.deepcopy(model).requires_grad_(False) if config.averaging else model
         # Adam's weight decay is the gradient of the L2 term, without the cost of computing that term.
         self.optimizer = torch.optim.Adam(
@@ -102,7 +107,7 @@ class Learner:
         return self.descend(batch, self.config.label_smoothing)
 
     def descend(self, batch: Batch, label_smoothing: float) -> Tensor:
-        with mixed_precision(self.model.device, self.config.mixed_precision):
+        with mixed_precision(self.model.device, self.is_mixed):
             target, any_word = self.forward(batch.features, batch.lengths, batch.tree)
         loss = -target.lerp(any_word, label_smoothing) @ batch.weights.to(target)[batch.tree.token_captions]
         self.optimizer.zero_grad()

@@ -10,6 +10,7 @@ from timm.layers import BatchNormAct2d, ConvNormAct
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from captioning.backbones.int8_inception import Int8Inception
 from captioning.backbones.transformer import Weights, as_map, load_every_weight
 
 
@@ -32,6 +33,10 @@ class ImageNetwork(nn.Module):
         rename = getattr(inspect.getmodule(self.network), "checkpoint_filter_fn", None)
         return rename(weights, self.network) if rename else weights
 
+    def use_int8(self) -> None:
+        """For Inception-v3 alone."""
+        self.network = Int8Inception(self.network)
+
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """RGB in 0..1, [n, 1, 3, size, size], to [n, channels] and [n, channels, height, width]."""
         images = ((pixels[:, 0] - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -46,4 +51,5 @@ class ImageNetwork(nn.Module):
 def _fold_batch_norms(network: nn.Module) -> None:
     for layer in list(network.modules()):
         if isinstance(layer, ConvNormAct) and isinstance(getattr(layer, "bn", None), BatchNormAct2d):
-            layer.conv, layer.bn = fuse_conv_bn_eval(layer.conv, layer.bn), layer.bn.act
+            norm = layer.folded_norm = layer.bn
+            layer.conv, layer.bn = fuse_conv_bn_eval(layer.conv, norm), norm.act

@@ -1,4 +1,4 @@
-"""8-bit products for frozen backbones. On an x86 CPU without bf16 they are twice as fast as fp32.
+"""8-bit products for frozen backbones. On an x86 CPU they are at least twice as fast as fp32, and faster than bf16.
 
 Inputs are scaled as they come, so nothing is calibrated on data. Weights keep to 7 bits, because AVX2 adds
 pairs of products in 16 bits.
@@ -10,20 +10,8 @@ from collections.abc import Container
 import torch
 from torch import Tensor, nn
 
-from captioning.device import gains_from_bf16
-
 LARGEST_WEIGHT = 63
 MIXED_CHANNELS = 32
-
-
-def has_int8_kernels() -> bool:
-    return (
-        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
-    )
-
-
-def gains_from_int8(device: torch.device) -> bool:
-    return device.type == "cpu" and has_int8_kernels() and not gains_from_bf16(device)
 
 
 @functools.cache

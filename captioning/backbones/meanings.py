@@ -12,11 +12,10 @@ from torch import Tensor
 
 from captioning import storage
 from captioning.backbones.clip import ClipText
-from captioning.backbones.int8 import gains_from_int8
 from captioning.backbones.networks import CLIP, TRANSFORMERS, fitting
 from captioning.backbones.siglip import SiglipText
 from captioning.backbones.weights import find_tokenizer, find_weights
-from captioning.device import mixed_precision
+from captioning.device import gains_from_int8, mixed_precision
 from captioning.errors import ReelcapError
 from captioning.features.streams import FeatureConfig
 from captioning.progress import say
@@ -55,7 +54,7 @@ def _embed(backbone: str, weights: str, tokens: list[list[int]]) -> Tensor:
     order, parts = sorted(range(len(tokens)), key=lambda index: len(tokens[index])), []
     for _, alike in groupby((tokens[index] for index in order), len):
         for batch in torch.tensor(list(alike)).split(WORDS_A_CALL):
-            with mixed_precision(device):
+            with mixed_precision(device, not gains_from_int8(device)):
                 parts.append(tower(batch).float())
     return F.normalize(torch.cat(parts))[torch.tensor(order).argsort()]
 

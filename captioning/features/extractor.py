@@ -8,11 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from captioning import storage
-from captioning.backbones.int8 import gains_from_int8
-from captioning.backbones.networks import POOLED_NETWORKS, build_network
-from captioning.backbones.transformer import Transformer
+from captioning.backbones.networks import INCEPTION, POOLED_NETWORKS, TRANSFORMERS, build_network
 from captioning.backbones.weights import find_weights
-from captioning.device import best_device, mixed_precision
+from captioning.device import best_device, gains_from_int8, gains_from_vnni, mixed_precision
 from captioning.errors import ReelcapError
 from captioning.features.streams import IMPORTED, STORED_DTYPE, FeatureConfig, Stream, StreamFeatures
 from captioning.video.frames import Frames
@@ -41,11 +39,13 @@ def resolve_streams(config: FeatureConfig) -> list[Stream]:
 
 
 class Backbone:
-    def __init__(self, stream: Stream, weights_file: str | None, device: torch.device) -> None:
+    def __init__(self, stream: Stream, weights_file: str, device: torch.device, is_published: bool) -> None:
         self.stream, self.device = stream, device
         self.network = build_network(stream.backbone, weights_file).to(device)
-        if isinstance(self.network, Transformer) and gains_from_int8(device):
-            self.network.use_int8()
+        self.is_mixed = not (stream.backbone in TRANSFORMERS and gains_from_int8(device))
+        # Inception's ranges in int8 are fixed in advance, and are known to fit only its published weights.
+        if not self.is_mixed or (stream.backbone == INCEPTION and is_published and gains_from_vnni(device)):
+            self.network.use_int8()  # type: ignore[operator]
         for weight in self.network.parameters():
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
@@ -62,7 +62,7 @@ class Backbone:
         with ThreadPoolExecutor(1) as beside:
             digest = beside.submit(storage.file_digest, weights_file)
             try:
-                return cls(stream, weights_file, best_device())
+                return cls(stream, weights_file, best_device(), is_published=given_weights is None)
             finally:
                 if digest.result() != stream.weights_digest:
                     raise ReelcapError(
@@ -87,7 +87,7 @@ class Backbone:
     def _embed(self, pixels: np.ndarray) -> StreamFeatures:
         wholes, regions = [], []
         for chunk in torch.from_numpy(pixels).split(max(1, IMAGES_A_CALL[self.device.type] // self.window)):
-            with mixed_precision(self.device):
+            with mixed_precision(self.device, self.is_mixed):
                 output = self.network(chunk.to(self.device).permute(0, 1, 4, 2, 3) / 255)
             wholes.append(output[0] if isinstance(output, tuple) else output)
             if self.stream.grid > 1:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from captioning.model.channel_keys import ChannelKeys, Clip, ready_clip
 from captioning.model.repeated import repeated
 from captioning.model.rows import Rows
 
@@ -23,11 +23,15 @@ class Video:
         self.real = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
         self.frame_share = self.real.to(torch.promote_types(values.dtype, torch.float32)) / lengths[:, None]
         self._keys: dict[tuple[nn.Linear, bool], Tensor] = {}
-        self.repeated = cache(repeated)
+        self.repeated = cache(lambda layer: repeated(layer.weight, layer.bias))
 
     @cached_property
     def frame_means(self) -> Tensor:
         return self.values.mean(2)
+
+    @cached_property
+    def clips(self) -> list[Clip]:
+        return [ready_clip(values) for values in self.values.flatten(1, 2)]
 
     def keys(self, projection: nn.Linear, by_region: bool) -> Tensor:
         """[clips, frames or frames x regions, width]"""
@@ -89,10 +93,8 @@ class Attended:
         values = self.video.values.flatten(1, 2)
         if values.shape[1] <= projection.out_features:
             return projection(self.rows.of_clips(values) * self.channel[:, None]), None
-        # The projection is smaller than V here, so it is the one that takes the channel weights.
-        weights = (projection.weight * self.channel[:, None]).split(self.rows.counts)
-        by_clip = zip(values, weights, strict=True)
-        return torch.stack([F.linear(clip, row) for clip, rows in by_clip for row in rows]), None
+        channel = self.channel.to(projection.weight.dtype)
+        return ChannelKeys.apply(values, self.video.clips, self.rows.counts, channel, projection.weight), None
 
     def _frame_means(self) -> Tensor:
         if self.region is None:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from captioning.device import product_dtype
 from captioning.errors import ReelcapError
 from captioning.model.attended import Attended, Video
 from captioning.model.config import FeatureShape, ModelConfig
+from captioning.model.dropout import Dropout
 from captioning.model.encoder import BiLstmEncoder
 from captioning.model.lstm import lstm_update
 from captioning.model.output import Likelihoods, Output
@@ -64,7 +66,7 @@ class CaptionModel(nn.Module):
         # On the meta device, where a model is built to be loaded, drawing them would import PyTorch's compiler.
         self.words = nn.Embedding.from_pretrained(words if words.is_meta else words.normal_(), freeze=False)
         self.gates = nn.Linear(channels + config.embedding + config.hidden, 4 * config.hidden)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.output = Output(config.hidden, vocabulary_size, config.common_words)
 
     @property
@@ -91,10 +93,8 @@ class CaptionModel(nn.Module):
 
     def relate(self, values: Tensor, lengths: Tensor) -> Video:
         """The rest of encoding, where frames see each other."""
-        if torch.is_autocast_enabled(self.device.type):
-            # Once here, or every step's product would cast all of V again.
-            values = values.to(torch.get_autocast_dtype(self.device.type))
-        video = Video(values, lengths.to(self.device))
+        # Cast once here, or every step's product would cast all of V again.
+        video = Video(values.to(product_dtype(values)), lengths.to(self.device))
         if self.encoder is None:
             return video
         return Video(self.encoder(video.frame_means, video.real)[:, :, None], video.lengths)

@@ -8,6 +8,8 @@ BLOCKS, MOST_ROWS, FEWEST_WEIGHTS = 8, 128, 2**18
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if weight.ndim == 3:
+        return inputs @ weight.mT
     is_few = inputs.ndim == 2 and len(inputs) <= MOST_ROWS
     is_large = weight.numel() >= FEWEST_WEIGHTS and len(weight) % BLOCKS == 0
     is_mkl = weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkl.is_available()

@@ -1,4 +1,4 @@
-"""A linear layer that every time step calls, with one weight gradient for all the steps.
+"""A product with weights that every time step uses, with one weight gradient for all the steps.
 
 Step by step, each would write and add a gradient as large as the weights, for a handful of rows.
 """
@@ -7,24 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from captioning.device import product_dtype
 from captioning.model.products import linear
 
 Layer = Callable[[Tensor], Tensor]
 
 
-def repeated(layer: nn.Linear) -> Layer:
-    """Good for one forward and backward pass."""
+def repeated(weight: Tensor, bias: Tensor | None = None) -> Layer:
+    """`linear` with these weights. Good for one forward and backward pass."""
     if not torch.is_grad_enabled():
-        return lambda inputs: linear(inputs, layer.weight, layer.bias)
-    device = layer.weight.device.type
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else layer.weight.dtype
+        return lambda inputs: linear(inputs, weight, bias)
+    dtype = product_dtype(weight)
     uses: list[tuple[Tensor, Tensor]] = []
-    weight, bias = (
-        _AllSteps.apply(layer.weight.to(dtype), uses),
-        None if layer.bias is None else layer.bias.to(dtype),
-    )
+    weight, bias = _AllSteps.apply(weight.to(dtype), uses), None if bias is None else bias.to(dtype)
     return lambda inputs: _OneStep.apply(inputs.to(dtype), weight, bias, uses)
 
 
@@ -41,11 +38,11 @@ class _AllSteps(torch.autograd.Function):
     def backward(ctx: Any, _: None) -> tuple[Tensor, None]:
         (inputs, grads), *others = ctx.uses
         # With more rows than outputs, joining the steps would copy more than adding their gradients does.
-        if len(grads) < grads.shape[1]:
-            (inputs, grads), others = map(torch.cat, zip(*ctx.uses, strict=True)), []
-        total = grads.T @ inputs
+        if grads.shape[-2] < grads.shape[-1]:
+            (inputs, grads), others = (torch.cat(part, -2) for part in zip(*ctx.uses, strict=True)), []
+        total = grads.mT @ inputs
         for inputs, grads in others:
-            total.addmm_(grads.T, inputs)
+            total += grads.mT @ inputs
         ctx.uses.clear()
         return total, None
 
@@ -60,10 +57,10 @@ class _OneStep(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
-        rows, (for_inputs, _, for_bias, _) = grad.flatten(0, -2), ctx.needs_input_grad
-        ctx.uses.append((inputs.detach().flatten(0, -2), rows))
+        rows, (for_inputs, _, for_bias, _) = grad.flatten(weight.ndim - 2, -2), ctx.needs_input_grad
+        ctx.uses.append((inputs.detach().flatten(weight.ndim - 2, -2), rows))
         return (
-            linear(grad, weight.T, None) if for_inputs else None,
+            linear(grad, weight.mT, None) if for_inputs else None,
             None,
             rows.sum(0) if for_bias else None,
             None,

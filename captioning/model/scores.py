@@ -37,9 +37,13 @@ def additive_scores(
     fuse = is_large and torch.is_grad_enabled() and can_fuse(keys.device)
     with torch.autocast(keys.device.type, enabled=False):
         if is_large and keys.is_cpu:
-            owners = range(len(query)) if key_of_row is None else key_of_row.tolist()
-            ready = _ready_keys(keys, dtype, decays=scale is None, are_shared=key_of_row is not None)
-            return _Recomputed.apply(keys, ready, owners, scale, query, 2 * vector, fuse)
+            if key_of_row is not None:
+                ready, owners = _shared_keys(keys, dtype, decays=scale is None), key_of_row.tolist()
+                return _Recomputed.apply(keys, ready, owners, scale, query, 2 * vector, fuse)
+            # Keys that serve one row are not worth their decays, nor a copy in fp32.
+            scale = query.new_ones(keys.shape[:2]) if scale is None else scale
+            ready = keys.detach().__getitem__
+            return _Recomputed.apply(keys, ready, range(len(keys)), scale, query, 2 * vector, fuse)
         return (fused(_all_at_once) if fuse else _all_at_once)(keys, key_of_row, scale, query, 2 * vector)
 
 
@@ -65,14 +69,14 @@ def _decay(values: Tensor, rate: int = 1) -> Tensor:
     return (values * -rate).clamp_(-bound, bound).exp_()
 
 
-def _ready_keys(keys: Tensor, dtype: torch.dtype, decays: bool, are_shared: bool) -> Ready:
-    """Each owner's keys as `_terms` takes them. Shared ones come again at every step, so their decays are kept."""
+def _shared_keys(keys: Tensor, dtype: torch.dtype, decays: bool) -> Ready:
+    """Each owner's keys as `_terms` takes them. They come again at every step, so their decays are kept."""
     values = keys.detach()
 
     def ready(owner: int) -> Tensor:
         return _decay(values[owner].to(dtype), 2) if decays else values[owner].to(dtype)
 
-    return _KEPT_DECAYS.setdefault(keys, cache(ready)) if decays and are_shared else ready
+    return _KEPT_DECAYS.setdefault(keys, cache(ready)) if decays else ready
 
 
 # Each makes the terms anew. Fused, they are then never stored, which is faster than sharing them.
@@ -81,8 +85,9 @@ def _sums(keys: Tensor, scale: Tensor | None, query: Tensor, vector: Tensor) -> 
     return _terms(keys, scale, query).mul_(vector).sum(2)
 
 
-def _key_grads(keys: Tensor, scale: Tensor | None, query: Tensor, grad: Tensor) -> Tensor:
-    return _slopes(keys, scale, query).mul_((grad if scale is None else grad * scale)[..., None]).sum(0)
+def _key_grads(keys: Tensor, scale: Tensor | None, query: Tensor, grad: Tensor, vector: Tensor) -> Tensor:
+    grad = grad if scale is None else grad * scale
+    return _slopes(keys, scale, query).mul_(grad[..., None]).sum(0).mul_(vector).to(keys.dtype)
 
 
 def _query_and_vector_grads(
@@ -118,8 +123,8 @@ def _pieces(
             yield (
                 owner,
                 rows,
-                lambda kernel, last, inputs=inputs: (fused(kernel) if fuse else kernel)(
-                    *inputs, last.detach()
+                lambda kernel, *more, inputs=inputs: (fused(kernel) if fuse else kernel)(
+                    *inputs, *(tensor.detach() for tensor in more)
                 ),
             )
         start = end
@@ -144,13 +149,13 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         keys, scale, query, vector = ctx.saved_tensors
-        grad, key_grads = grad.contiguous(), torch.zeros_like(keys, dtype=query.dtype)
+        grad, are_shared = grad.contiguous(), not isinstance(ctx.owners, range)
+        key_grads = torch.zeros_like(keys, dtype=query.dtype) if are_shared else torch.empty_like(keys)
         query_grads, vector_grads = torch.empty_like(query), torch.empty_like(query)
-        scale_grads = None if scale is None else torch.empty_like(scale)
+        scale_grads = torch.empty_like(scale) if ctx.needs_input_grad[3] else None
         for owner, rows, run in _pieces(ctx.ready, ctx.owners, scale, query, ctx.fuse):
-            key_grads[owner].addcmul_(
-                run(_key_grads, grad[rows]).sum_to_size(keys.shape[1:]), vector, value=2
-            )
+            own = run(_key_grads, grad[rows], 2 * vector).sum_to_size(keys.shape[1:])
+            (key_grads[owner].add_ if are_shared else key_grads[owner].copy_)(own)
             query_grads[rows], vector_grads[rows] = run(_query_and_vector_grads, grad[rows])
             if scale_grads is not None:
                 scale_grads[rows] = 2 * grad[rows] * run(_scale_grads, vector)
