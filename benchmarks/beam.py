@@ -35,7 +35,7 @@ def run(clips=10, plain_clips=2):
 
     rates = {"ours": rate(finished(ours), clips), "baseline": rate(finished(plain), plain_clips)}
     assert found["ours"][:plain_clips] == found["plain"], found
-    return rates | limit(ours, clips, mixed=False) | {"unit": "clips/s"}
+    return rates | limit(ours, clips, torch.float32) | {"unit": "clips/s"}
 
 
 def plain_search(model, clip):

@@ -16,13 +16,14 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 
-from benchmarks.limit import limit
+from benchmarks.limit import limit, training_dtype
 from benchmarks.timing import rate
 from captioning import storage
 from captioning.backbones.networks import TIMM_NAMES
 from captioning.backbones.weights import find_weights
 from captioning.datasets.clips import Clip
 from captioning.datasets.videos import find_videos
+from captioning.device import best_device, gains_from_vnni
 from cluster.extraction import extract_missing
 from cluster.resources import plan_extractors
 from cluster.runtime import Cluster
@@ -62,13 +63,14 @@ def run():
             float(F.cosine_similarity(*(side.float().flatten() for side in pair), 0)) for pair in pairs
         )
     assert cosine > 0.98, cosine
+    dtype = torch.int8 if gains_from_vnni(best_device()) else training_dtype()
     return {
         "ours": (len(ends) - 1) / (ends[-1] - ends[0]),
         "baseline": baseline,
         "unit": "clips/s",
         "start_up_s": ends[0] - started,
         "cosine": cosine,
-        **limit(lambda: network(torch.zeros(1, 3, SIZE, SIZE)), 1 / FRAMES),
+        **limit(lambda: network(torch.zeros(1, 3, SIZE, SIZE)), 1 / FRAMES, dtype),
     }
 
 

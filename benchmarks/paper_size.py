@@ -4,7 +4,7 @@ import copy
 
 import torch
 
-from benchmarks.limit import finished, limit
+from benchmarks.limit import finished, limit, training_dtype
 from benchmarks.plain import word_log_probabilities
 from benchmarks.timing import measure, rate
 from captioning.device import best_device, gains_from_bf16, mixed_precision
@@ -75,7 +75,7 @@ def compare_training(model, frames, clips=4, plain_rows=16, repeats=3, plain_mix
         "baseline": rate(finished(plain_step), plain_rows, repeats),
         "compile_s": warm_up_s,
     }
-    result |= limit(our_step, len(words)) if with_limit else {}
+    result |= limit(our_step, len(words), training_dtype()) if with_limit else {}
     # On trained weights, where the attentions are no longer uniform.
     with torch.no_grad():
         batch = Batch.of(features[:1], [captions[0][:2]], 1, device)

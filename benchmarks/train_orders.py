@@ -9,7 +9,7 @@ from captioning.model.config import ORDERS
 def run():
     results = {}
     for order in ORDERS:
-        results[order] = compare_training(*stc(order), repeats=1, with_limit=False)
+        results[order] = compare_training(*stc(order), repeats=1)
         print(order, results[order], file=sys.stderr)
     ratios = {order: result["ours"] / result["baseline"] for order, result in results.items()}
     worst = min(ratios, key=ratios.get)

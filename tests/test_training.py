@@ -1,8 +1,10 @@
 import itertools
 import socket
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ import torch.distributed as dist
 from captioning.errors import ReelcapError
 from captioning.metrics.scores import clip_ciders
 from reelcap.config import load_config
-from training.batches import Example, plan_epoch
+from training.batches import Example, load_batches, plan_epoch
 from training.checkpoint import Checkpoint, Epoch, best_epoch, read_history
 from training.loop import best_describer, fit, is_finished
 from training.step import TrainConfig
@@ -42,6 +44,15 @@ def test_an_epoch_has_every_caption_once_in_even_steps():
     assert max(len(group.captions) for step in steps for group in step) == 4
     assert max(map(len, steps)) - min(map(len, steps)) <= 1
     assert steps == plan_epoch(examples, config, 1) != plan_epoch(examples, config, 2)
+
+
+def test_readers_have_one_thread_each_and_leave_training_its_own():
+    threads, steps = torch.get_num_threads(), [[Example("clip", [[4]])]] * 5
+    features = SimpleNamespace(read_many=lambda keys: [torch.full((1, 1, 1), torch.get_num_threads())])
+    for batch in load_batches(steps, features, 0, 1, torch.device("cpu")):
+        assert (batch.features.item(), torch.get_num_threads()) == (1, threads)
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == threads
 
 
 def test_a_small_data_set_is_repeated_to_fill_an_epoch():

@@ -4,7 +4,9 @@ import random
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +85,17 @@ def _draw(
     return [captions[index] for index in weights.cumsum()[:-1].searchsorted(marks)]
 
 
+@contextmanager
+def _readers() -> Iterator[ThreadPoolExecutor]:
+    """With OpenMP threads of their own, they would make those of training sleep between operations."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(BATCHES_AHEAD, initializer=partial(torch.set_num_threads, 1)) as readers:
+            yield readers
+    finally:
+        torch.set_num_threads(threads)  # it is also the default of later threads
+
+
 def load_batches(
     steps: Sequence[list[Example]],
     features: StoredFeatures,
@@ -98,7 +111,7 @@ def load_batches(
         keys, captions = zip(*share, strict=True)
         return Batch.of(features.read_many(keys), captions, weight, device, keys)
 
-    with ThreadPoolExecutor(BATCHES_AHEAD) as readers:
+    with _readers() as readers:
         ahead: deque[Future[Batch]] = deque()
         for step in steps:
             ahead.append(readers.submit(load, step))

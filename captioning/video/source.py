@@ -18,6 +18,7 @@ from captioning.video.timeline import Clock
 from captioning.video.truncation import declared_bytes
 
 NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+THREADS_FROM = 2**18  # pixels a frame; below, threads add a third to the work
 
 
 class Source:
@@ -32,6 +33,8 @@ class Source:
         self._size_is_known = self.decoder.width > 0
         self.decoder.options.update(_memory_cap(limits))
         self.decoder.thread_type = "AUTO"
+        if self.decoder.width * self.decoder.height < THREADS_FROM:
+            self.decoder.thread_count = 1
         self.tick_s = (self.stream.time_base or 1) * Fraction(1)
         self.may_jump_ahead = bool(container.format.flags & cast(int, Flags.ts_discont.value))
         for other in container.streams:
