@@ -30,7 +30,7 @@ def _decode_all(path: Path) -> np.ndarray:
     """On every core, and scaling only the frames that it keeps."""
     wanted = {FRAMES * (2 * part + 1) // (2 * COUNT) for part in range(COUNT)}
     with av.open(path) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         kept = (frame for number, frame in enumerate(container.decode(video=0)) if number in wanted)
         return np.array(
             [frame.reformat(SIZE, SIZE, "rgb24", interpolation="BICUBIC").to_ndarray() for frame in kept]

@@ -76,7 +76,7 @@ def run():
 
 def plain_features(network, path):
     with av.open(path) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         frames = list(container.decode(video=0))
     kept = [frames[len(frames) * (2 * part + 1) // (2 * FRAMES)] for part in range(FRAMES)]
     pixels = np.array(

@@ -14,7 +14,7 @@ from captioning.backbones.networks import CLIP, SIGLIP, SMALL_SIGLIP, TIMM_NAMES
 from captioning.backbones.weights import find_weights
 from captioning.device import gains_from_vnni, has_int8_kernels, mixed_precision
 from captioning.errors import ReelcapError
-from captioning.features.extractor import Backbone, resolve_streams
+from captioning.features.extractor import PUBLISHED_INCEPTION, Backbone, resolve_streams
 from captioning.features.streams import FeatureConfig, join
 from captioning.video.frames import Frames, sample_frames
 
@@ -53,6 +53,7 @@ def test_inception_gives_the_map_before_its_last_pool_from_the_published_weights
     )
     whole, regions = build_network("inception-v3", find_weights("inception-v3"))(pixels)
     assert regions.shape == (2, 2048, 8, 8)
+    assert resolve_streams(FeatureConfig(backbones=["inception-v3"]))[0].weights_digest == PUBLISHED_INCEPTION
     torch.testing.assert_close([whole, regions.mean((2, 3))], [expected, expected], atol=1e-4, rtol=1e-4)
 
 

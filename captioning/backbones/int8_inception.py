@@ -96,6 +96,7 @@ class Int8Inception(nn.Module):
             elif node.target is torch.cat:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
             else:
+                assert node.name.startswith("max_pool2d"), node
                 copies[node] = graph.call_function(_max_pool, (*inputs,))
         graph.output(copies[end.args[0]])
         self.body, self.last_steps = fx.GraphModule(layers, graph), steps[end.args[0]]

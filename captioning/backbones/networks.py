@@ -13,7 +13,7 @@ from captioning.backbones.clip import Clip
 from captioning.backbones.siglip import Siglip
 from captioning.errors import ReelcapError
 
-CLIP, SIGLIP, SMALL_SIGLIP, INCEPTION = "clip-b32", "siglip2-b16", "siglip2-b16-160", "inception-v3"
+CLIP, SIGLIP, SMALL_SIGLIP = "clip-b32", "siglip2-b16", "siglip2-b16-160"
 TRANSFORMERS: dict[str, Callable[[str | None], nn.Module]] = {
     CLIP: Clip.load,
     SIGLIP: Siglip.load,
@@ -21,7 +21,7 @@ TRANSFORMERS: dict[str, Callable[[str | None], nn.Module]] = {
 }
 POOLED_NETWORKS = ("i3d", "faster-rcnn")
 TIMM_NAMES = {
-    INCEPTION: "inception_v3.tv_in1k",
+    "inception-v3": "inception_v3.tv_in1k",
     "vgg16": "vgg16.tv_in1k",
     "xception": "legacy_xception.tf_in1k",
 }

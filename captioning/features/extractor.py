@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from captioning import storage
-from captioning.backbones.networks import INCEPTION, POOLED_NETWORKS, TRANSFORMERS, build_network
+from captioning.backbones.networks import POOLED_NETWORKS, TRANSFORMERS, build_network
 from captioning.backbones.weights import find_weights
 from captioning.device import best_device, gains_from_int8, gains_from_vnni, mixed_precision
 from captioning.errors import ReelcapError
@@ -17,6 +17,8 @@ from captioning.video.frames import Frames
 
 # A CPU is fastest while the activations stay in its cache.
 IMAGES_A_CALL = {"cpu": 8, "cuda": 256}
+# Inception's ranges in int8 are fixed in advance, and are known to fit only the weights with this digest.
+PUBLISHED_INCEPTION = "9c452c63a67fd03a38a78c401ba12d4b"
 
 
 def resolve_streams(config: FeatureConfig) -> list[Stream]:
@@ -39,12 +41,12 @@ def resolve_streams(config: FeatureConfig) -> list[Stream]:
 
 
 class Backbone:
-    def __init__(self, stream: Stream, weights_file: str, device: torch.device, is_published: bool) -> None:
+    def __init__(self, stream: Stream, weights_file: str, device: torch.device) -> None:
         self.stream, self.device = stream, device
         self.network = build_network(stream.backbone, weights_file).to(device)
-        self.is_mixed = not (stream.backbone in TRANSFORMERS and gains_from_int8(device))
-        # Inception's ranges in int8 are fixed in advance, and are known to fit only its published weights.
-        if not self.is_mixed or (stream.backbone == INCEPTION and is_published and gains_from_vnni(device)):
+        int8_transformer = stream.backbone in TRANSFORMERS and gains_from_int8(device)
+        self.is_mixed = not int8_transformer
+        if int8_transformer or (stream.weights_digest == PUBLISHED_INCEPTION and gains_from_vnni(device)):
             self.network.use_int8()  # type: ignore[operator]
         for weight in self.network.parameters():
             if weight.ndim == 4:
@@ -62,7 +64,7 @@ class Backbone:
         with ThreadPoolExecutor(1) as beside:
             digest = beside.submit(storage.file_digest, weights_file)
             try:
-                return cls(stream, weights_file, best_device(), is_published=given_weights is None)
+                return cls(stream, weights_file, best_device())
             finally:
                 if digest.result() != stream.weights_digest:
                     raise ReelcapError(

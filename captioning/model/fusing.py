@@ -22,4 +22,6 @@ def can_fuse(device: torch.device) -> bool:
 
 @functools.cache
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(function, dynamic=True)
+    compiled = torch.compile(function, dynamic=True)
+    # A search over all orders in one process needs more than the usual 8 versions.
+    return torch._dynamo.config.patch(recompile_limit=32)(compiled)

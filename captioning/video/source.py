@@ -33,7 +33,7 @@ class Source:
         self._size_is_known = self.decoder.width > 0
         self.decoder.options.update(_memory_cap(limits))
         self.decoder.thread_type = "AUTO"
-        if self.decoder.width * self.decoder.height < THREADS_FROM:
+        if 0 < self.decoder.width * self.decoder.height < THREADS_FROM:
             self.decoder.thread_count = 1
         self.tick_s = (self.stream.time_base or 1) * Fraction(1)
         self.may_jump_ahead = bool(container.format.flags & cast(int, Flags.ts_discont.value))
