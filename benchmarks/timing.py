@@ -3,6 +3,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+LEAST_S = 3  # a shorter timing can fall wholly within one stall of a virtual machine
+
 
 class Timing(NamedTuple):
     rate: float  # units a second
@@ -10,9 +12,9 @@ class Timing(NamedTuple):
 
 
 def measure(work: Callable[[], object], units: float, repeats: int = 3) -> Timing:
-    """The median of `repeats` calls, after one that warms up."""
+    """The median of at least `repeats` calls, after one that warms up."""
     seconds = []
-    for _ in range(1 + repeats):
+    while len(seconds) <= repeats or sum(seconds[1:]) < LEAST_S:
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)

@@ -28,33 +28,37 @@ def read_both_ways(onward: AttentiveLstm, reverse: AttentiveLstm, frames: Tensor
     """The sum of the two directions (eq. 7). They step as one batch, since small steps cost mostly overhead."""
     both, dtype = (onward, reverse), onward.vector.dtype
     frames = frames.to(product_dtype(frames))
-    # All have [direction, clips] in front. Scores are in the form that `scores.py` explains.
+    # The direction is the first axis. Scores are in the form that `scores.py` explains.
     keys = 2 * torch.stack([way.key(frames) + way.query.bias for way in both])
-    vectors = 2 * torch.stack([way.vector for way in both])[:, None, None]
-    padding = torch.where(real, 0, -torch.inf).to(dtype)
-    own = _in_reading_order(onward.from_frame(frames), reverse.from_frame(frames))
+    vectors = 2 * torch.stack([way.vector for way in both])[..., None]
+    padding = torch.where(real, 0, -torch.inf).view(-1, 1).to(dtype)
+    own = _in_reading_order(onward.from_frame(frames), reverse.from_frame(frames), dtype)
     # The sum is linear, so it is taken after the projection, which is then one product for all steps.
-    attended_sum = repeated(torch.cat([way.from_sum(frames) for way in both]).mT)
+    summands = torch.cat([way.from_sum(frames) for way in both]).to(dtype)
     recurrent = [layer.weight.to(frames.dtype) for way in both for layer in (way.query, way.from_hidden)]
     from_hidden = repeated(torch.cat(recurrent).unflatten(0, (2, -1)))
 
     hidden = cell = keys.new_zeros(2, len(frames), onward.from_hidden.in_features)
     outputs = []
-    for from_frame, is_real in zip(own, _in_reading_order(real, real), strict=True):
-        query, gates = from_hidden(hidden).to(dtype).split([keys.shape[3], from_frame.shape[2]], 2)
-        scores = (torch.add(keys, query[:, :, None], alpha=2).sigmoid_() * vectors).sum(3)
-        weights = (scores + padding).softmax(2).flatten(0, 1)[:, None]
-        gates = gates + from_frame + attended_sum(weights).view_as(gates)
-        # Zeroed on padding, so that the reverse direction starts afresh at a clip's last real frame.
-        hidden, cell = (state * is_real[..., None] for state in lstm_update(gates, cell))
-        outputs.append(hidden)
+    # At a step's sizes, casts cost more than they save.
+    with torch.autocast(frames.device.type, enabled=False):
+        attended_sum = repeated(summands.mT)
+        for from_frame, is_real in zip(own, _in_reading_order(real, real, dtype), strict=True):
+            query, gates = from_hidden(hidden).to(dtype).split([keys.shape[3], from_frame.shape[2]], 2)
+            terms = torch.add(keys, query[:, :, None], alpha=2).sigmoid_()
+            scores = torch.baddbmm(padding, terms.flatten(1, 2), vectors)
+            weights = scores.view(-1, 1, real.shape[1]).softmax(2)
+            hidden, cell = lstm_update(gates + from_frame + attended_sum(weights).view_as(gates), cell)
+            # Zeroed on padding, so that the reverse direction starts afresh at a clip's last real frame.
+            hidden, cell = (state * is_real[..., None] for state in (hidden, cell))
+            outputs.append(hidden)
     first, second = torch.stack(outputs, dim=2)
     return first + second.flip(1)
 
 
-def _in_reading_order(onward: Tensor, reverse: Tensor) -> Sequence[Tensor]:
+def _in_reading_order(onward: Tensor, reverse: Tensor, dtype: torch.dtype) -> Sequence[Tensor]:
     """Two of [clips, frames, ...] to [direction, clips, ...] for each step."""
-    return torch.stack([onward, reverse.flip(1)]).unbind(2)
+    return torch.stack([onward, reverse.flip(1)]).to(dtype).unbind(2)
 
 
 class BiLstmEncoder(nn.Module):

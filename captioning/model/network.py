@@ -106,19 +106,27 @@ class CaptionModel(nn.Module):
         zeros = self.output.weight.new_zeros(len(video.values), self.config.hidden)
         return State(zeros, zeros)
 
-    def step(self, video: Video, state: State, step: Step) -> tuple[State, Attended]:
+    def step(
+        self, video: Video, state: State, step: Step, words: Tensor | None = None
+    ) -> tuple[State, Attended]:
+        """`words` are the embeddings of the step's words, if they are at hand."""
+        words = self.words(step.words) if words is None else words
         hidden, cell = (part.index_select(0, step.parents) for part in state)
         attended = Attended(video, step.rows)
         for attention in self.attentions.values():
             attended = attention(attended, hidden)
-        inputs = self.dropout(torch.cat([attended.mean(), self.words(step.words)], dim=1))
+        inputs = self.dropout(torch.cat([attended.mean(), words], dim=1))
         gates = video.repeated(self.gates)(torch.cat([inputs, hidden], dim=1))
         return State(*lstm_update(gates, cell)), attended
 
     def follow(self, video: Video, tree: CaptionTree) -> Iterator[tuple[State, Attended]]:
         state = self.start(video)
-        for step in tree.steps:
-            state, attended = self.step(video, state, step)
+        # All at once, or each step would write a gradient for the whole vocabulary.
+        words = [step.words for step in tree.steps]
+        for step, own in zip(
+            tree.steps, self.words(torch.cat(words)).split(list(map(len, words))), strict=True
+        ):
+            state, attended = self.step(video, state, step, own)
             yield state, attended
 
     def read(self, video: Video, tree: CaptionTree) -> Likelihoods:
