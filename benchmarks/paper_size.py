@@ -77,13 +77,13 @@ def compare_training(model, frames, clips=4, plain_rows=16, repeats=3, plain_mix
     }
     result |= limit(our_step, len(words), training_dtype()) if with_limit else {}
     # On trained weights, where the attentions are no longer uniform.
+    batch, first = Batch.of(features[:1], [captions[0][:2]], 1, device), rows[:1].expand(2, -1, -1, -1)
     with torch.no_grad():
-        batch = Batch.of(features[:1], [captions[0][:2]], 1, device)
-        found = model.eval()(batch.features, batch.lengths, batch.tree).target
-        expected = word_log_probabilities(
-            model, rows[:1].expand(2, -1, -1, -1), _sentences(captions[0][:2], device)
-        )
-    torch.testing.assert_close(found, expected.T.flatten(), atol=1e-3, rtol=1e-3)
+        expected = word_log_probabilities(model.eval(), first, _sentences(captions[0][:2], device))
+    for is_mixed, tolerance in ((False, 1e-3), (learner.is_mixed, 3e-2)):
+        with mixed_precision(device, is_mixed), torch.set_grad_enabled(is_mixed):  # as in training, if mixed
+            found = model(batch.features, batch.lengths, batch.tree).target
+        torch.testing.assert_close(found, expected.T.flatten(), atol=tolerance, rtol=tolerance)
     return result | {"unit": "captions/s", "bf16": gains_from_bf16(device)}
 
 

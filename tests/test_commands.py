@@ -89,8 +89,9 @@ def test_evaluate_never_scores_clips_that_the_model_trained_on_as_unseen(tiny_mo
 
 
 def test_evaluate_compares_two_models_on_clips_new_to_both(tiny_model, shapes, tiny_settings, tmp_path):
-    """The other model has had a few steps, on clips that include four of the test clips."""
-    lines = shapes.captions.read_text().splitlines()
+    """The other model has learnt one wrong caption, on clips that include four of the test clips."""
+    header, *rows = (line.split(",") for line in shapes.captions.read_text().splitlines())
+    lines = [",".join(header), *(f"{video},nothing happens here,{split}" for video, _, split in rows)]
     moved = [line.replace(",test", ",train") for line in lines[-16:]]
     (tmp_path / "more.csv").write_text("\n".join(lines[:-16] + moved))
     barely = [*tiny_settings, "train={epochs: 1, max_epoch_steps: 5}"]

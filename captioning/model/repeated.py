@@ -16,7 +16,7 @@ Layer = Callable[[Tensor], Tensor]
 
 
 def repeated(weight: Tensor, bias: Tensor | None = None) -> Layer:
-    """`linear` with these weights. Good for one forward and backward pass."""
+    """`linear` with these weights, or a batch of them and no bias. Good for one forward and backward pass."""
     if not torch.is_grad_enabled():
         return lambda inputs: linear(inputs, weight, bias)
     dtype = product_dtype(weight)

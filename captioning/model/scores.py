@@ -155,7 +155,10 @@ class _Recomputed(torch.autograd.Function):
         scale_grads = torch.empty_like(scale) if ctx.needs_input_grad[3] else None
         for owner, rows, run in _pieces(ctx.ready, ctx.owners, scale, query, ctx.fuse):
             own = run(_key_grads, grad[rows], 2 * vector).sum_to_size(keys.shape[1:])
-            (key_grads[owner].add_ if are_shared else key_grads[owner].copy_)(own)
+            if are_shared:
+                key_grads[owner].add_(own)
+            else:
+                key_grads[owner] = own
             query_grads[rows], vector_grads[rows] = run(_query_and_vector_grads, grad[rows])
             if scale_grads is not None:
                 scale_grads[rows] = 2 * grad[rows] * run(_scale_grads, vector)
